@@ -1,0 +1,69 @@
+"""What every operator says of itself."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from torch import Tensor
+
+from moelite.converters.grid import RELU6, Grid, Interval
+
+if TYPE_CHECKING:
+    from moelite.converters.writer import Operator
+
+Shape = tuple[int, ...]
+Kernels = Literal["xnnpack", "reference", "tflm", "tflite-runtime"]
+
+
+@dataclass(frozen=True)
+class Site:
+    """An operator's place in an integer graph."""
+
+    inputs: tuple[Grid, ...]
+    output: Grid
+    clamp: Interval
+    input_shape: Shape
+
+    @property
+    def activation(self) -> str:
+        """The fused activation. Any other bound of the clamp is an end of the output's grid."""
+        return "RELU6" if self.clamp == RELU6 else "RELU" if self.clamp[0] == 0 else "NONE"
+
+
+class Op:
+    """One TFLite operator. Tensors are NHWC, and their first axis, 1 in the file, takes any batch size here."""
+
+    keeps_grid: ClassVar[bool] = False  # moves values without changing them
+    takes_clamp: ClassVar[bool] = False
+    per_channel: ClassVar[bool] = False  # does the same to each channel, alone
+    on_coral: ClassVar[bool] = True
+    own_kernels: ClassVar[tuple[Kernels, ...]] = ()  # beside XNNPACK, the sets that differ from the reference
+    fixed_grid: ClassVar[Grid | None] = None
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return inputs[0]
+
+    def macs(self, output: Shape) -> int:
+        return 0
+
+    def real(self, *inputs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def smallest_scales(self, site: Site) -> tuple[float, float]:
+        """The least scale of each input, and of the output, that the runtimes accept beside the others."""
+        return 0.0, 0.0
+
+    def integer(self, site: Site, kernels: Kernels, *inputs: Tensor) -> Tensor:
+        """The runtime's result before it is clamped. Inputs and result are relative to their zero points."""
+        assert self.keeps_grid
+        return self.real(*inputs)
+
+    def write(self, site: Site, out: "Operator") -> None:
+        raise NotImplementedError
+
+
+class Input(Op):
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return self._shape

@@ -1,0 +1,2 @@
+class CheckError(RuntimeError):
+    """A check could not be run. The message names the cause and the cure."""

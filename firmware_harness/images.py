@@ -1,0 +1,32 @@
+"""The one way in which an image file becomes pixels, for training, calibration and prediction."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from moelite.firmware_harness.runner import BundleError
+
+RESIZE = "centre crop to the aspect ratio, then bilinear with antialiasing"
+
+
+def prepare_image(image: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
+    """Upright, opaque and of this height, width and channel count, as uint8 HWC."""
+    height, width, channels = shape
+    image = ImageOps.exif_transpose(image)
+    if image.mode == "F":
+        raise ValueError("its pixels are floats, whose range is unknown")
+    if image.mode.startswith("I"):
+        image = Image.fromarray(np.round(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    fitted = ImageOps.fit(image.convert("RGB" if channels == 3 else "L"), (width, height), Image.Resampling.BILINEAR)
+    return np.asarray(fitted).reshape(shape)
+
+
+def read_image(path: str | Path, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        with Image.open(path) as image:
+            return prepare_image(image, shape)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise BundleError(f"{path} cannot be read as an image: {error}") from error

@@ -1,0 +1,31 @@
+"""report.json, and the page made from it."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from moelite.firmware_harness.files import REPORT, beside, to_json, write_whole
+from moelite.firmware_harness.runner import BundleError
+
+
+def files_digest(files: Mapping[str, bytes]) -> str:
+    """Ties a target's results to the files that gave them."""
+    return hashlib.sha256(b"".join(files.values())).hexdigest()[:16]
+
+
+def read_report(subject: Path) -> dict[str, Any]:
+    path = beside(subject, REPORT)
+    if not path.exists():
+        return {"targets": []}
+    try:
+        report = dict(json.loads(path.read_bytes()))
+        return report | {"targets": list(report["targets"])}
+    except (ValueError, KeyError, TypeError) as error:
+        raise BundleError(f"{path} is damaged. Restore it, or delete it to start a new report.") from error
+
+
+def write_report(subject: Path, report: dict[str, Any]) -> None:
+    path = beside(subject, REPORT)
+    write_whole(path, to_json(report))

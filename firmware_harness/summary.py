@@ -1,0 +1,88 @@
+"""A report's main facts, in the words that both the terminal and the page use."""
+
+from typing import Any
+
+from moelite.firmware_harness.targets.base import ROUTED
+from moelite.firmware_harness.units import duration, short
+
+Entry = dict[str, Any]
+
+
+def current(report: Entry) -> list[Entry]:
+    """The newest result of each target and kernel choice, for the files as they are now."""
+    fresh = [entry for entry in report["targets"] if entry["files_digest"] == report.get("files_digest")]
+    return list({(entry["target"], *entry["kernels"]): entry for entry in fresh}.values())
+
+
+def parity(entry: Entry) -> str:
+    if entry["parity"] is None:
+        return "not run"
+    if not entry["parity"]:
+        return "FAILS"
+    return ", ".join(
+        f"{'exact' if v['exact'] else 'within tolerance'} ({name})" for name, v in entry["kernels"].items()
+    )
+
+
+def headline_latency(entry: Entry) -> dict[str, float] | None:
+    """End to end for a bundle; of the file, if there is only one."""
+    latency: dict[str, dict[str, float]] = entry["latency_us"]
+    return latency.get(ROUTED) or next(iter(latency.values()), None)
+
+
+def latency(entry: Entry) -> str:
+    times = headline_latency(entry)
+    return " / ".join(duration(times[key]) for key in ("median", "p90", "p99")) if times else "not timed"
+
+
+def arena(entry: Entry) -> int | None:
+    return max((facts["arena_bytes"] for facts in entry["files"].values() if "arena_bytes" in facts), default=None)
+
+
+def notes(entry: Entry) -> list[str]:
+    files, found = entry["files"], []
+    if size := arena(entry):
+        found.append(f"arena {short(size, 'B')}")
+    if "worst_path_us" in entry:
+        found.append(f"worst path {duration(entry['worst_path_us'])}")
+    for key, words, combine in (
+        ("sram_bytes", "SRAM", max),
+        ("flash_bytes", "flash", sum),
+        ("off_chip_bytes", "off chip", sum),
+    ):
+        if sizes := [facts[key] for facts in files.values() if key in facts]:
+            found.append(f"{words} {short(combine(sizes), 'B')}")  # type: ignore[operator]
+    if "peak_memory_bytes" in entry:
+        found.append(f"process peak {short(entry['peak_memory_bytes'], 'B')}")
+    for name, facts in files.items():
+        if facts.get("cpu_operators"):
+            found.append(f"{name} leaves {facts['cpu_operators']} operators on the CPU")
+        if facts.get("partly_on_cpu"):
+            found.append(f"{name} ran partly on the CPU")
+    return found
+
+
+def budget(report: Entry) -> list[tuple[str, bool]]:
+    """Each limit that was set, and whether it is met."""
+    arenas = [size for entry in current(report) if (size := arena(entry))]
+    used = {
+        "max_macs": (report.get("mean_macs"), "", " MACs"),
+        "max_size": (report.get("bytes"), "B", ""),
+        "max_ram": (max(arenas, default=None), "B", " of RAM"),
+    }
+    return [
+        (f"{short(value, unit)} of {short(limit, unit)}{words}", value <= limit)
+        for key, (value, unit, words) in used.items()
+        if (limit := report.get("budget", {}).get(key)) and value
+    ]
+
+
+def advice(report: Entry) -> str | None:
+    """Said plainly where routing does not earn its place."""
+    for name, other in report.get("alternatives", {}).items():
+        if name.endswith(" alone") and other["accuracy"] >= report["accuracy"] and other["macs"] <= report["mean_macs"]:
+            return (
+                f"On the test split, {name} does as well as the routed bundle: "
+                f"{other['accuracy']:.2f}% at {short(other['macs'])} MACs."
+            )
+    return None

@@ -1,0 +1,101 @@
+"""Fit the routing rule on validation outputs: the experts' order, and each step's threshold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from moelite.firmware_harness.routing import NEVER, Paths
+from moelite.firmware_harness.runner import BundleError
+
+MOST_COMBINATIONS = 200_000
+MOST_LEVELS = 96
+STANDARD_ERRORS = 2.5  # kept below a MAC budget, as other images will route a little differently
+# An expert's MACs must buy this much merit: 0.01 points for running the dearest path on a tenth of the images.
+PRICE = 0.001
+
+
+@dataclass(frozen=True)
+class Choice:
+    order: str
+    thresholds: list[int]
+    accuracy: float
+    macs: float
+    merit: float
+
+
+class Table:
+    """Accuracy, merit and cost under every combination of thresholds, for one order of the experts."""
+
+    def __init__(self, paths: Paths, order: str, labels: np.ndarray, belief: np.ndarray, early_stop: bool) -> None:
+        self.order, margins = order, paths.margins
+        count = min(MOST_LEVELS, int(MOST_COMBINATIONS ** (1 / margins.shape[1])))
+        shares = np.linspace(0, 1, count - 2) ** 2  # finer where few images go on
+        self.levels = [
+            np.unique([-1, *np.quantile(step, shares, method="lower"), NEVER] if early_stop else [NEVER])
+            for step in margins.T
+        ]
+        self._bins = [np.searchsorted(levels, step) for levels, step in zip(self.levels, margins.T, strict=True)]
+        answers = paths.scores.argmax(2)
+        self.accuracy = 100 * self._mean(answers == labels[:, None])
+        self.macs = self._mean(paths.macs)
+        variance = np.maximum(self._mean(paths.macs.astype(float) ** 2) - self.macs**2, 0)
+        self.safe_macs = self.macs + STANDARD_ERRORS * np.sqrt(variance / len(labels))
+        # Labels alone are noisy, as few images are in dispute. The whole ensemble's belief steadies them.
+        believed = self._mean(np.take_along_axis(belief, answers, 1))
+        self.merit = (self.accuracy / 100 + believed) / 2 - PRICE * self.macs / paths.macs.max()
+
+    def _mean(self, per_step: np.ndarray) -> np.ndarray:
+        """An image reaches a step if each margin so far is within its threshold: a cumulative histogram."""
+        values, sizes = per_step.astype(float), [len(levels) for levels in self.levels]
+        total = np.full(sizes, values[:, 0].sum())
+        for step in range(1, len(sizes) + 1):
+            gains = np.zeros(sizes[:step])
+            np.add.at(gains, tuple(self._bins[:step]), values[:, step] - values[:, step - 1])
+            for axis in range(step):
+                gains = gains.cumsum(axis)
+            total += gains.reshape(gains.shape + (1,) * (len(sizes) - step))
+        return total / len(values)
+
+    def best(self, allowed: np.ndarray, value: np.ndarray) -> Choice | None:
+        if not allowed.any():
+            return None
+        at = np.unravel_index(np.argmax(np.where(allowed, value, -np.inf)), value.shape)
+        thresholds = [int(levels[index]) for levels, index in zip(self.levels, at, strict=True)]
+        return Choice(self.order, thresholds, float(self.accuracy[at]), float(self.macs[at]), float(self.merit[at]))
+
+
+class Dial:
+    """The trade between cost and accuracy that stored outputs allow: the gate's first, then each expert's."""
+
+    def __init__(self, manifest: dict[str, Any], outputs: Sequence[np.ndarray], labels: np.ndarray) -> None:
+        routing = manifest["routing"]
+        logits = np.mean(outputs[1:], 0) * manifest["logit_scale"]
+        powers = np.exp(logits - logits.max(1, keepdims=True))
+        belief, top_k = powers / powers.sum(1, keepdims=True), len(routing["thresholds"])
+        # The cheap-first order stands first, so the gate's must beat it. Plain top-k has no use for a fixed one.
+        orders = ("fixed", "gate") if routing["early_stop"] else ("gate",)
+        self.tables = [
+            Table(Paths.of(manifest, outputs, order, top_k), order, labels, belief, routing["early_stop"])
+            for order in orders
+        ]
+
+    @property
+    def least_macs(self) -> float:
+        return min(float(table.safe_macs.min()) for table in self.tables)
+
+    def within(self, max_macs: float) -> Choice:
+        """The most accurate rule within a mean cost."""
+        found = [c for table in self.tables if (c := table.best(table.safe_macs <= max_macs, table.merit))]
+        if not found:
+            raise BundleError(f"This bundle cannot run on fewer than {self.least_macs:,.0f} MACs per image.")
+        return max(found, key=lambda choice: choice.merit)
+
+    def reaching(self, min_accuracy: float) -> Choice:
+        """The cheapest rule with this validation accuracy, in percent."""
+        found = [c for table in self.tables if (c := table.best(table.accuracy >= min_accuracy - 1e-9, -table.macs))]
+        if not found:
+            best = max(float(table.accuracy.max()) for table in self.tables)
+            raise BundleError(f"This bundle reaches at most {best:.2f}% on its validation images.")
+        return min(found, key=lambda choice: choice.macs)

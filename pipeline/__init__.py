@@ -1,0 +1,38 @@
+"""Data, training, pruning, quantisation-aware training and gating: each stage alone, or all through `build`."""
+
+import importlib
+from typing import Any
+
+# Imported on first use, so that the commands that need no torch start quickly, and work where it is not installed.
+_MODULES = {
+    "Augmentation": "recipe",
+    "BuildError": "errors",
+    "Dataset": "data",
+    "Pruning": "recipe",
+    "Quantisation": "recipe",
+    "Recipe": "recipe",
+    "Retraining": "recipe",
+    "Routing": "recipe",
+    "Run": "training",
+    "Training": "recipe",
+    "accuracy": "training",
+    "build": "building",
+    "choose_flips": "flips",
+    "load_data": "data",
+    "load_recipe": "recipe",
+    "make_backbone": "backbones",
+    "prune": "pruning",
+    "quantise": "qat",
+    "remove_channels": "channels",
+    "retrain": "training",
+    "to_inputs": "data",
+    "train": "training",
+    "train_gate": "gating",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

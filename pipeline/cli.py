@@ -1,0 +1,104 @@
+"""The command line. Each command parses its options and calls the public function of the same name."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from moelite import firmware_harness as harness
+from moelite import pipeline
+from moelite.pipeline.terminal import say, show_check
+
+app = typer.Typer(
+    help="Image classifiers from PyTorch to bit-exact INT8 TFLite files.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Bundle = Annotated[Path, Argument(help="A folder that `moelite build` wrote.")]
+Data = Annotated[str, Argument(help="digits, cifar10, a MedMNIST name or an .npz file.")]
+Folder = Annotated[Path, Option(help="The folder to write.")]
+Recipe = Annotated[str, Option(help="A built-in recipe's name, or a TOML file.")]
+MaxMacs = Annotated[str | None, Option(help="Mean MACs per image, gate included, such as 2M.")]
+MaxSize = Annotated[str | None, Option(help="The size of gate and experts together, such as 500kB.")]
+Profile = Annotated[str, Option(help="cpu (phones and Linux boards), coral or mcu.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1)]
+
+
+@app.command()
+def build(
+    data: Data,
+    out: Folder,
+    recipe: Recipe = "default",
+    max_macs: MaxMacs = None,
+    max_size: MaxSize = None,
+    profile: Profile = "cpu",
+    seed: Seed = 0,
+) -> None:
+    """Train, prune and quantise a gate and its experts, and check the bundle. Run it again to resume."""
+    show_check(pipeline.build(**locals()))
+
+
+@app.command()
+def check(
+    bundle: Annotated[Path, Argument(help="A bundle, or a file that `moelite convert` wrote.")],
+    target: Annotated[
+        list[str], Option(help="host, tflite-runtime, tflm, ethos-u55-128, ssh://HOST, adb or coral.")
+    ] = ["host"],  # noqa: B006
+    kernels: Annotated[str | None, Option(help="xnnpack, reference or optimised. Default: the first two.")] = None,
+    threads: int = 1,
+    images: Annotated[int | None, Option(help="How many of the stored images to run.")] = None,
+    python: Annotated[str | None, Option(help="The Python to use on an ssh or coral target.")] = None,
+    benchmark_model: Annotated[Path | None, Option(help="For adb: TFLite's benchmark_model binary.")] = None,
+    delegate: Annotated[str, Option(help="For adb: cpu, gpu or nnapi.")] = "cpu",
+    timeout: Annotated[float, Option(help="Seconds to wait for a device or tool.")] = 600,
+) -> None:
+    """Hold the files' outputs against PyTorch's, and time them. Exit 0: parity holds; 1: it fails; 2: not run."""
+    result = harness.check(**locals())
+    show_check(result)
+    raise typer.Exit(result.exit_code)
+
+
+@app.command()
+def predict(
+    bundle: Bundle,
+    images: list[str],
+    as_json: Annotated[bool, Option("--json", help="Print a JSON list.")] = False,
+) -> None:
+    """Classify image files."""
+    answers = harness.predict(bundle, images)
+    if as_json:
+        print(json.dumps(answers, indent=1))
+        return
+    for answer in answers:
+        say(
+            f"{answer['file']}: {answer['label']} ({answer['probability']:.1%}; {', '.join(['gate', *answer['experts']])})"
+        )
+
+
+@app.command()
+def setup(
+    tool: Annotated[str, Argument(help="onnx2tf or tflite-runtime.")],
+    python: Annotated[str | None, Option(help="The Python to make the environment from.")] = None,
+) -> None:
+    """Install a tool in an environment of its own."""
+    say(f"{tool} is ready: {harness.setup(tool, python)}")
+
+
+def _is_for_the_user(error: Any) -> bool:
+    return isinstance(error, OSError) or type(error).__module__.startswith("moelite.")
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as error:
+        if not _is_for_the_user(error):
+            raise
+        say(f"Error: {error}", stderr=True)
+        sys.exit(2)

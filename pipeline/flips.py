@@ -1,0 +1,42 @@
+"""Find the flips that leave an image's class unchanged, from the data alone."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from torch import Tensor
+
+from moelite.pipeline.backbones import make_backbone
+from moelite.pipeline.data import Dataset
+from moelite.pipeline.recipe import Flip, Training
+from moelite.pipeline.training import Run, predict_logits, train
+
+FLIPS: dict[Flip, Callable[[Tensor], Tensor]] = {
+    "horizontal": lambda images: images.flip(2),
+    "vertical": lambda images: images.flip(1),
+    "diagonal": lambda images: images.transpose(1, 2),
+}
+PROBE_STEPS, PROBE_BATCH, MOST_PROBE_EPOCHS = 300, 64, 12
+TOLERATED_LOSS = 0.02
+
+
+def choose_flips(data: Dataset, run: Run | None = None) -> tuple[Flip, ...]:
+    """Train a small model briefly without flips. A flip is safe if that model does as well on flipped validation images."""
+    run = run or Run()
+    run = replace(run, augmentation=run.augmentation.model_copy(update={"flips": ()}))
+    sample = replace(data, train=data.train.balanced_sample(PROBE_STEPS * PROBE_BATCH))
+    epochs = min(MOST_PROBE_EPOCHS, math.ceil(PROBE_STEPS * PROBE_BATCH / len(sample.train)))
+    with run.seeded("flips"):
+        probe = make_backbone("plain", data.shape, len(data.labels), detailed=max(data.shape[1:]) < 16)
+    train(probe, sample, Training(epochs=epochs, batch_size=PROBE_BATCH), run, "flips")
+
+    def correct(images: Tensor) -> Tensor:
+        return (predict_logits(probe, images).argmax(1) == data.validation.labels).double()
+
+    upright = correct(data.validation.images)
+
+    def is_safe(flip: Flip) -> bool:
+        lost = upright - correct(FLIPS[flip](data.validation.images))
+        return float(lost.mean()) <= TOLERATED_LOSS + float(lost.std(correction=0)) / math.sqrt(len(lost))
+
+    return tuple(flip for flip in FLIPS if (flip != "diagonal" or data.shape[1] == data.shape[2]) and is_safe(flip))

@@ -1,0 +1,137 @@
+"""Recipes: every setting of a build, typed, and read from TOML."""
+
+import difflib
+import tomllib
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+
+from moelite.pipeline.errors import BuildError
+
+BUILT_IN = resources.files(__package__) / "recipes"
+MAX_EXPERTS = 8
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+Weight = Annotated[float, Field(ge=0)]
+Family = Literal["plain", "residual", "mobile"]
+Flip = Literal["horizontal", "vertical", "diagonal"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                close = difflib.get_close_matches(key, cls.model_fields, 1)
+                hint = f"Did you mean '{close[0]}'?" if close else f"The keys are: {', '.join(cls.model_fields)}."
+                raise ValueError(f"unknown key '{key}'. {hint}")
+        return given
+
+
+class Augmentation(Section):
+    flips: tuple[Flip, ...] | Literal["auto"] = "auto"
+    shift: Share = 0.07
+    jitter: Share = 0.0
+    erase: Share = 0.0
+
+
+class Training(Section):
+    epochs: PositiveInt = 20
+    learning_rate: PositiveFloat = 0.03
+    batch_size: Annotated[int, Field(ge=2)] = 128
+    label_smoothing: Share = 0.05
+
+
+class Pruning(Training):
+    epochs: PositiveInt = 6
+    learning_rate: PositiveFloat = 0.02
+    sparsity: Share = 0.3
+    initial_sparsity: Share = 0.0
+    classifier_sparsity: Share = 0.15
+    updates: PositiveInt = 20
+    min_kept: Share = 0.2
+    multiple: PositiveInt = 4
+
+
+class Retraining(Training):
+    epochs: PositiveInt = 20
+    learning_rate: PositiveFloat = 0.02
+    distillation: Annotated[float, Field(ge=0, le=1)] = 0.5
+    temperature: PositiveFloat = 2.0
+
+
+class Quantisation(Retraining):
+    epochs: PositiveInt = 2
+    learning_rate: PositiveFloat = 0.0005
+    error_weight: Weight = 1.0
+    calibration_images: PositiveInt = 512
+
+
+class Routing(Training):
+    epochs: PositiveInt = 3
+    top_k: PositiveInt | None = None
+    early_stop: bool = True
+    noise: bool = True
+    balance_weight: Weight = 0.05
+    cost_weight: Weight = 0.05
+
+
+class Network(Section):
+    backbone: Family = "mobile"
+    cost: PositiveFloat = 0.25
+    depth: PositiveInt = 2
+
+
+class Expert(Network):
+    name: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")]
+    cost: PositiveFloat = 1.0
+
+
+class Recipe(Section):
+    version: Literal[1] = 1
+    macs_per_pixel: PositiveFloat = 2500
+    gate: Network = Network()
+    experts: Annotated[tuple[Expert, ...], Field(min_length=1, max_length=MAX_EXPERTS)] = (
+        Expert(name="small", cost=0.8),
+        Expert(name="large", cost=3.0),
+    )
+    augmentation: Augmentation = Augmentation()
+    train: Training = Training()
+    prune: Pruning = Pruning()
+    retrain: Retraining = Retraining()
+    quantise: Quantisation = Quantisation()
+    routing: Routing = Routing()
+
+    @model_validator(mode="after")
+    def _check_experts(self) -> Self:
+        names = ["gate", *(expert.name for expert in self.experts)]
+        if len(set(names)) < len(names):
+            raise ValueError("each expert needs a name of its own, other than 'gate'.")
+        if self.top_k > len(self.experts):
+            raise ValueError(f"routing.top_k is {self.top_k}, but there are {len(self.experts)} experts.")
+        return self
+
+    @property
+    def top_k(self) -> int:
+        return self.routing.top_k or len(self.experts)
+
+
+def load_recipe(source: str | Path) -> Recipe:
+    """Read a built-in recipe by name, or a TOML file. Keys left out keep their defaults."""
+    built_in = {file.name.removesuffix(".toml"): file for file in BUILT_IN.iterdir()}
+    file = built_in.get(str(source), Path(source))
+    if not file.is_file():
+        raise BuildError(f"The recipe {source} is not a file, nor one of: {', '.join(sorted(built_in))}.")
+    try:
+        return Recipe.model_validate(tomllib.loads(file.read_text(encoding="utf-8-sig")))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise BuildError(f"The recipe {source} is not TOML in UTF-8: {error}") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = "".join(f", {part}" for part in first["loc"] if "[" not in str(part))
+        raise BuildError(f"The recipe {source}{place}: {first['msg'].removeprefix('Value error, ')}") from error

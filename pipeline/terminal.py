@@ -1,0 +1,84 @@
+"""Results as the command line prints them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from moelite.firmware_harness import CheckResult, summary
+from moelite.firmware_harness.units import duration, short
+
+NOISIEST_SHOWN = 5
+
+
+def _console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def say(text: str, stderr: bool = False) -> None:
+    _console(stderr).print(text, soft_wrap=True)
+
+
+def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = Table(*headers, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    _console().print(table, "")
+
+
+def show_figures(report: dict[str, Any]) -> None:
+    if "accuracy" in report:
+        floats = f"float: {report['float_accuracy']:.2f}%"
+        say(f"Accuracy {report['accuracy']:.2f}% on {report['test_images']:,} test images ({floats})")
+    if "bytes" in report:
+        worst = f", {short(report['worst_macs'])} at worst" if "worst_macs" in report else ""
+        say(f"Size {short(report['bytes'], 'B')}; {short(report['mean_macs'])} MACs per image{worst}")
+    for words, fits in summary.budget(report):
+        say(f"{'Within' if fits else 'OVER'} budget: {words}")
+    if advice := summary.advice(report):
+        say(advice)
+    say("")
+
+
+def _show_networks(report: dict[str, Any], timed: dict[str, Any]) -> None:
+    rows = []
+    for name, network in {"gate": report["gate"], **report["experts"]}.items():
+        final, times = (
+            network["stages"]["int8"],
+            timed.get("gate.tflite" if name == "gate" else f"experts/{name}.tflite"),
+        )
+        use = f"{report['use'].get(name, 1):.1%}"
+        latency = duration(times["median"]) if times else ""
+        rows.append([name, f"{final['accuracy']:.2f}%", short(final["macs"]), short(final["bytes"], "B"), use, latency])
+    _table(["Network", "Alone", "MACs", "Size", "Runs on", "Latency"], rows)
+
+
+def show_noisiest(rows: Sequence[Any]) -> None:
+    noisiest = sorted(rows, key=lambda row: row["own_decibels"])[:NOISIEST_SHOWN]
+    cells = [[row["layer"], row["operator"], f"{row['own_decibels']} dB", f"{row['decibels']} dB"] for row in noisiest]
+    _table(["Noisiest layers", "Operator", "Alone", "With those before"], cells)
+
+
+def show_check(result: CheckResult) -> None:
+    if result.targets:
+        show_figures(result.report)
+        if "gate" in result.report:
+            _show_networks(result.report, result.targets[0]["latency_us"])
+        rows = [
+            [
+                entry["target"],
+                entry["kind"],
+                summary.parity(entry),
+                summary.latency(entry),
+                "; ".join(summary.notes(entry)),
+            ]
+            for entry in result.targets
+        ]
+        _table(["Target", "Figures", "Parity", "Median / p90 / p99", "Notes"], rows)
+    for entry in result.targets:
+        for fault in entry["faults"]:
+            say(f"{entry['target']}: {fault}")
+    for error in result.errors:
+        say(f"Error: {error}", stderr=True)

@@ -1,0 +1,184 @@
+"""The one training loop, which every stage runs with an objective of its own."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from rich.console import Console
+from rich.progress import Progress, TimeElapsedColumn
+from torch import Tensor, nn
+
+from moelite.pipeline.augment import augment
+from moelite.pipeline.checkpoint import Checkpoint, digest
+from moelite.pipeline.data import Dataset, Split, to_inputs
+from moelite.pipeline.errors import BuildError
+from moelite.pipeline.optimiser import make_optimisers
+from moelite.pipeline.recipe import Augmentation, Retraining, Training
+
+WARM_UP = 0.05
+PIXELS_PER_EVALUATION = 1 << 18
+
+
+def best_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@dataclass(frozen=True)
+class Run:
+    """What the stages of one build share. With a `checkpoints` folder, a stage run again resumes."""
+
+    seed: int = 0
+    augmentation: Augmentation = field(default_factory=Augmentation)
+    checkpoints: Path | None = None
+    device: torch.device = field(default_factory=best_device)
+    console: Console = field(default_factory=lambda: Console(stderr=True))
+
+    @contextmanager
+    def seeded(self, *names: object) -> Iterator[None]:
+        """Random numbers that depend only on the seed and these names. The caller's own are left as they were."""
+        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(int(digest((self.seed, *names))[:15], 16))
+            yield
+
+
+class Objective(nn.Module):
+    """A stage's loss: cross-entropy here. A subclass's modules and buffers are checkpointed with the model."""
+
+    allows_bfloat16 = True
+
+    def __init__(self, model: nn.Module, settings: Training) -> None:
+        super().__init__()
+        self.model, self.settings = model, settings
+
+    def train(self, mode: bool = True) -> Self:
+        """Only the model trains; teachers and other helpers stay in eval mode."""
+        super().train(False)
+        self.model.train(mode)
+        return self
+
+    def forward(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(self.model(inputs).float(), labels, label_smoothing=self.settings.label_smoothing)
+
+    def after_step(self, step: int, steps: int) -> None:
+        """Called when `step` of `steps` optimiser steps are done."""
+
+
+class Distillation(Objective):
+    """Cross-entropy, mixed with the distance to a teacher's softened answers."""
+
+    settings: Retraining
+
+    def __init__(self, model: nn.Module, teacher: nn.Module, settings: Retraining) -> None:
+        super().__init__(model, settings)
+        self.teacher = teacher
+
+    def forward(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        with torch.no_grad():
+            taught = self.teacher(inputs).float()
+        return self.loss(self.model(inputs).float(), taught, labels)
+
+    def loss(self, outputs: Tensor, taught: Tensor, labels: Tensor) -> Tensor:
+        share, temperature = self.settings.distillation, self.settings.temperature
+        student, teacher = (F.log_softmax(logits / temperature, 1) for logits in (outputs, taught))
+        distance = F.kl_div(student, teacher, reduction="batchmean", log_target=True) * temperature**2
+        task = F.cross_entropy(outputs, labels, label_smoothing=self.settings.label_smoothing)
+        return (1 - share) * task + share * distance
+
+
+def fit(objective: Objective, data: Dataset, run: Run, name: str) -> None:
+    """Train `objective.model` in place, and leave it on the CPU in eval mode."""
+    settings = objective.settings
+    batches = max(1, len(data.train) // settings.batch_size)
+    steps = settings.epochs * batches
+    facts = (settings.model_dump(), objective.extra_repr(), run.augmentation.model_dump(), run.seed, data.fingerprint)
+    key = digest(facts, [objective])
+    checkpoint = Checkpoint(run.checkpoints / f"{name}.pt", key) if run.checkpoints else None
+
+    objective.to(run.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    optimisers = make_optimisers(objective.model, settings.learning_rate)
+    peak_rates = [optimiser.param_groups[0]["lr"] for optimiser in optimisers]
+    first_epoch = 0
+    if checkpoint and (state := checkpoint.load()):
+        first_epoch = state["epochs"]
+        objective.load_state_dict(state["objective"])
+        for optimiser, stored in zip(optimisers, state["optimisers"], strict=False):
+            optimiser.load_state_dict(stored)
+
+    bfloat16 = objective.allows_bfloat16 and _has_bfloat16(run.device)
+
+    def take_step(step: int, rows: Tensor) -> Tensor:
+        inputs = augment(data.train.images[rows], run.augmentation).to(run.device)
+        with torch.autocast(run.device.type, torch.bfloat16, enabled=bfloat16):
+            loss: Tensor = objective(inputs, data.train.labels[rows].to(run.device))
+        loss.backward()
+        rate = min((step + 1) / (WARM_UP * steps), 1.0) * (1 - step / steps)
+        for optimiser, peak in zip(optimisers, peak_rates, strict=True):
+            optimiser.param_groups[0]["lr"] = peak * rate
+            optimiser.step()
+            optimiser.zero_grad()
+        objective.after_step(step + 1, steps)
+        return loss
+
+    with (
+        Progress(*Progress.get_default_columns(), TimeElapsedColumn(), console=run.console) as progress,
+        torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=bfloat16),
+    ):
+        bar = progress.add_task(f"{name:<18}", total=steps, completed=first_epoch * batches)
+        for epoch in range(first_epoch, settings.epochs):
+            with run.seeded(name, epoch):
+                order = torch.randperm(len(data.train))[: batches * settings.batch_size]
+                for step, rows in enumerate(order.split(settings.batch_size), start=epoch * batches):
+                    loss = take_step(step, rows)
+                    progress.advance(bar)
+            if not math.isfinite(loss.item()):
+                raise BuildError(f"The loss of {name} diverged in epoch {epoch + 1}. Lower its learning_rate.")
+            if checkpoint:
+                unfinished = [optimiser.state_dict() for optimiser in optimisers if epoch + 1 < settings.epochs]
+                checkpoint.save({"epochs": epoch + 1, "objective": objective.state_dict(), "optimisers": unfinished})
+    objective.cpu().eval()
+
+
+def train(
+    model: nn.Module, data: Dataset, settings: Training | None = None, run: Run | None = None, name: str = "train"
+) -> nn.Module:
+    """Train a classifier in place, and return it."""
+    fit(Objective(model, settings or Training()), data, run or Run(), name)
+    return model
+
+
+def retrain(
+    model: nn.Module,
+    teacher: nn.Module,
+    data: Dataset,
+    settings: Retraining | None = None,
+    run: Run | None = None,
+    name: str = "retrain",
+) -> nn.Module:
+    """Train a classifier in place, distilling from `teacher`, and return it."""
+    fit(Distillation(model, teacher, settings or Retraining()), data, run or Run(), name)
+    return model
+
+
+@torch.no_grad()
+def predict_logits(model: nn.Module, images: Tensor) -> Tensor:
+    """A float model's outputs for uint8 NHWC images."""
+    batch = max(1, PIXELS_PER_EVALUATION // (images.shape[1] * images.shape[2]))
+    return torch.cat([model.eval()(to_inputs(pixels)) for pixels in images.split(batch)])
+
+
+def accuracy(model: nn.Module, split: Split, classes: int | None = None) -> float:
+    """A float model's accuracy, in percent. With `classes`, any outputs beyond them are ignored."""
+    return 100 * (predict_logits(model, split.images)[:, :classes].argmax(1) == split.labels).double().mean().item()
