@@ -34,6 +34,13 @@ def decibels(real: np.ndarray, approximate: np.ndarray) -> float:
     return float(10 * np.log10((signal + 1e-12) / (noise + 1e-12)))
 
 
+def tolerances(expected: Expected) -> tuple[float, float]:
+    """For kernels that PyTorch does not simulate: the most RMS difference, and the largest, in steps."""
+    usual = _distance(expected.on("xnnpack"), expected.on("reference"))
+    largest = max(float(steps.max()) for steps in usual)
+    return RMS_TOLERANCE[0] + RMS_TOLERANCE[1] * _rms(usual), LARGEST_TOLERANCE[0] + LARGEST_TOLERANCE[1] * largest
+
+
 def _compare_file(outputs: list[np.ndarray], expected: Expected, kernels: str) -> dict[str, Any]:
     if [y.shape for y in outputs] != [y.shape for y in expected.real]:
         return {"holds": False, "fault": "its outputs have other shapes"}
@@ -49,9 +56,8 @@ def _compare_file(outputs: list[np.ndarray], expected: Expected, kernels: str) -
     differing = sum(int((steps > slack).sum()) for steps, slack in zip(distance, expected.slack, strict=True))
     holds = differing == 0
     if kernels not in SIMULATED:
-        usual = _distance(expected.on("xnnpack"), expected.on("reference"))
-        holds = _rms(distance) <= RMS_TOLERANCE[0] + RMS_TOLERANCE[1] * _rms(usual)
-        holds &= largest <= LARGEST_TOLERANCE[0] + LARGEST_TOLERANCE[1] * max(float(steps.max()) for steps in usual)
+        most_rms, most_steps = tolerances(expected)
+        holds = _rms(distance) <= most_rms and largest <= most_steps
     return {
         "holds": holds,
         "differing": differing,

@@ -48,9 +48,16 @@ def _curve(
 
 
 def evaluate(
-    manifest: dict[str, Any], outputs: Sequence[np.ndarray], real: Sequence[np.ndarray], labels: np.ndarray, dial: Dial
+    manifest: dict[str, Any],
+    outputs: Sequence[np.ndarray],
+    real: Sequence[np.ndarray] | None,
+    labels: np.ndarray,
+    dial: Dial,
 ) -> dict[str, Any]:
-    """From the runtime's outputs of the gate and each expert, and the float models' in steps of the same grid."""
+    """From the runtime's outputs of the gate and each expert, and the float models' in steps of the same grid.
+
+    Only the test split has float outputs: without them, the figures are marked as the validation split's.
+    """
     routed, names = route(manifest, outputs), [expert["name"] for expert in manifest["experts"]]
     answers, classes = routed.scores.argmax(1), len(manifest["labels"])
     ran = (routed.experts[:, :, None] == np.arange(len(names))).any(1)
@@ -69,10 +76,12 @@ def evaluate(
         confusion = np.bincount(labels * classes + answers, minlength=classes**2).reshape(classes, -1).tolist()
     dearest = sorted(expert["macs"] for expert in manifest["experts"])[-routed.experts.shape[1] :]
     return {
-        "test_images": len(labels),
+        "split": "test" if real else "validation",
+        "images": len(labels),
+        "labels": manifest["labels"],
         "accuracy": routed.accuracy(labels),
         "balanced_accuracy": float(np.mean([row["accuracy"] for row in per_class])),
-        "float_accuracy": route(manifest, [y.round().clip(-128, 127) for y in real]).accuracy(labels),
+        "float_accuracy": route(manifest, [y.round().clip(-128, 127) for y in real]).accuracy(labels) if real else None,
         "mean_macs": float(routed.macs.mean()),
         "worst_macs": manifest["gate"]["macs"] + sum(dearest),
         "gate_answers": float(np.mean(~ran.any(1))),

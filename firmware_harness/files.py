@@ -1,6 +1,8 @@
 """The names of a bundle's files, and writing that leaves no half a file."""
 
 import json
+import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +20,22 @@ def beside(path: Path, name: str) -> Path:
     return path / name if path.is_dir() else path.with_suffix(f".{name}")
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
+def runner_source() -> bytes:
+    return Path(__file__).with_name("runner.py").read_bytes()
+
+
+def write_whole(contents: Mapping[Path, bytes]) -> None:
+    """No file changes until all are written."""
+    partials = {path: path.with_name(f".{path.name}.{os.getpid()}.partial") for path in contents}
     try:
-        partial.write_bytes(content)
-        partial.replace(path)
+        for path, content in contents.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partials[path].write_bytes(content)
+        for path, partial in partials.items():
+            partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        for partial in partials.values():
+            partial.unlink(missing_ok=True)
 
 
 def to_json(value: Any) -> bytes:

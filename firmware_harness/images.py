@@ -8,6 +8,8 @@ from PIL import Image, ImageOps
 from moelite.firmware_harness.runner import BundleError
 
 RESIZE = "centre crop to the aspect ratio, then bilinear with antialiasing"
+# Not all that Pillow reads: for EPS, it would run Ghostscript on the file.
+FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
 
 
 def prepare_image(image: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
@@ -26,7 +28,19 @@ def prepare_image(image: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
 
 def read_image(path: str | Path, shape: tuple[int, ...]) -> np.ndarray:
     try:
-        with Image.open(path) as image:
+        with Image.open(path, formats=FORMATS) as image:
             return prepare_image(image, shape)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise BundleError(f"{path} cannot be read as an image: {error}") from error
+
+
+def find_images(folder: Path) -> list[Path]:
+    """The image files below a folder, in order, without the hidden ones that systems leave."""
+    suffixes = {suffix for suffix, kind in Image.registered_extensions().items() if kind in FORMATS}
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in suffixes
+        and path.is_file()
+        and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
+    )

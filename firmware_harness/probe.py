@@ -15,10 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from .runner import Bundle, Model, runtime
+from .runner import Bundle, Model, edge_tpu_delegate, runtime, to_pixels
 
 RESOLVERS = {"default": "", "reference": "BUILTIN_REF", "optimised": "BUILTIN_WITHOUT_DEFAULT_DELEGATES"}
-EDGE_TPU_LIBRARIES = {"Linux": "libedgetpu.so.1", "Darwin": "libedgetpu.1.dylib", "Windows": "edgetpu.dll"}
 WARM_UP_SECONDS, TIMING_SECONDS, FEWEST_TIMINGS, MOST_TIMINGS = 0.05, 0.3, 20, 2000
 LARGEST_ARENA = 1 << 30
 
@@ -97,7 +96,7 @@ def _opener(kernels: str, threads: int) -> Callable[[bytes, int], Any]:
     if kernels == "tflm":
         return MicroModel
     if kernels == "edgetpu":
-        delegate = runtime().load_delegate(EDGE_TPU_LIBRARIES[platform.system()])
+        delegate = edge_tpu_delegate()
         return lambda content, _: Model(content, threads=threads, delegates=[delegate])
     return lambda content, _: Model(content, RESOLVERS[kernels], threads)
 
@@ -120,7 +119,7 @@ def measure(
                 about.setdefault("load_ms", 1e3 * (time.perf_counter() - start))
             if kernels == "default":
                 about.update(delegation(model))
-            calls[file["name"]] = (model, inputs.view(np.uint8) ^ np.uint8(128) if file["takes_pixels"] else inputs)
+            calls[file["name"]] = (model, to_pixels(inputs) if file["takes_pixels"] else inputs)
         outputs = {name: run_all(*call) for name, call in calls.items()}
         if job["manifest"]:
             bundle = Bundle(job["manifest"], models)

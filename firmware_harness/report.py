@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from moelite.firmware_harness.files import REPORT, beside, to_json, write_whole
+from moelite.firmware_harness.page import render_page
 from moelite.firmware_harness.runner import BundleError
 
 
@@ -28,4 +29,4 @@ def read_report(subject: Path) -> dict[str, Any]:
 
 def write_report(subject: Path, report: dict[str, Any]) -> None:
     path = beside(subject, REPORT)
-    write_whole(path, to_json(report))
+    write_whole({path: to_json(report), path.with_suffix(".html"): render_page(report).encode(errors="replace")})

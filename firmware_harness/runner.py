@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import platform
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple, Sequence
@@ -17,6 +18,7 @@ import numpy as np
 FORMAT_VERSION = 1
 # The gate's scores are raised to this floor. At 127 all are equal, so the experts run as listed: cheapest first.
 SCORE_FLOORS = {"gate": -127, "fixed": 127}
+EDGE_TPU_LIBRARIES = {"Linux": "libedgetpu.so.1", "Darwin": "libedgetpu.1.dylib", "Windows": "edgetpu.dll"}
 
 
 class BundleError(ValueError):
@@ -29,6 +31,18 @@ def runtime() -> Any:
     except ImportError:
         from tflite_runtime import interpreter
     return interpreter
+
+
+def edge_tpu_delegate() -> Any:
+    try:
+        return runtime().load_delegate(EDGE_TPU_LIBRARIES[platform.system()])
+    except (ValueError, OSError) as error:
+        raise BundleError(f"No Edge TPU could be opened: {' '.join(str(error).split())}") from error
+
+
+def compiled_name(name: str) -> str:
+    """What Coral's compiler calls its output for a file."""
+    return f"{Path(name).stem}_edgetpu.tflite"
 
 
 class Model:
@@ -60,7 +74,7 @@ class Prediction(NamedTuple):
 def inside(folder: Path, name: str) -> Path:
     """A file of the bundle. No manifest can point outside it."""
     path = (folder / name).resolve()
-    if folder.resolve() not in path.parents:
+    if Path(name).is_absolute() or ".." in Path(name).parts or folder.resolve() not in path.parents:
         raise BundleError(f"The manifest names a file outside the bundle: {name}")
     if not path.is_file():
         raise BundleError(f"The bundle lacks {name}.")
@@ -104,12 +118,23 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def is_intact(manifest: dict[str, Any], name: str, content: bytes) -> bool:
-    return bool(hashlib.sha256(content).hexdigest() == manifest["sha256"][name])
+    return bool(hashlib.sha256(content).hexdigest() == manifest["sha256"].get(name))
+
+
+def read_intact(folder: Path, manifest: dict[str, Any], name: str) -> bytes:
+    content = inside(folder, name).read_bytes()
+    if not is_intact(manifest, name, content):
+        raise BundleError(f"{name} has changed since the bundle was built: its SHA-256 is not the manifest's.")
+    return content
 
 
 def to_int8(pixels: np.ndarray) -> np.ndarray:
     """What the files take: pixel − 128."""
     return (pixels ^ np.uint8(128)).view(np.int8)
+
+
+def to_pixels(inputs: np.ndarray) -> np.ndarray:
+    return inputs.view(np.uint8) ^ np.uint8(128)
 
 
 class Bundle:
@@ -126,13 +151,15 @@ class Bundle:
         self._floor = SCORE_FLOORS[routing["order"]]
 
     @classmethod
-    def load(cls, folder: str | Path, threads: int = 1) -> Bundle:
-        manifest, models = read_manifest(Path(folder)), {}
+    def load(cls, folder: str | Path, threads: int = 1, edge_tpu: bool = False) -> Bundle:
+        """With `edge_tpu`, run the compiled files of an export for Coral."""
+        folder, models = Path(folder), {}
+        manifest, delegates = read_manifest(folder), [edge_tpu_delegate()] if edge_tpu else []
         for name in (network["file"] for network in [manifest["gate"], *manifest["experts"]]):
-            content = inside(Path(folder), name).read_bytes()
-            if not is_intact(manifest, name, content):
-                raise BundleError(f"{name} has changed since the bundle was built: its SHA-256 is not the manifest's.")
-            models[name] = Model(content, threads=threads)
+            content = read_intact(folder, manifest, name)
+            if edge_tpu:
+                content = inside(folder, compiled_name(name)).read_bytes()
+            models[name] = Model(content, "", threads, delegates)
         return cls(manifest, models)
 
     def route(self, x: np.ndarray) -> tuple[list[int], list[str]]:

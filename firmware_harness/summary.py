@@ -77,12 +77,22 @@ def budget(report: Entry) -> list[tuple[str, bool]]:
     ]
 
 
+def accuracy_basis(report: Entry) -> str:
+    floats = "" if report["float_accuracy"] is None else f"; {report['float_accuracy']:.2f}% in float"
+    return f"on {report['images']:,} {report['split']} images{floats}"
+
+
+def macs(report: Entry) -> str:
+    worst = f", {short(report['worst_macs'])} at worst" if "worst_macs" in report else ""
+    return f"{short(report['mean_macs'])} MACs per image{worst}" if "mean_macs" in report else "MACs not counted"
+
+
 def advice(report: Entry) -> str | None:
     """Said plainly where routing does not earn its place."""
     for name, other in report.get("alternatives", {}).items():
         if name.endswith(" alone") and other["accuracy"] >= report["accuracy"] and other["macs"] <= report["mean_macs"]:
             return (
-                f"On the test split, {name} does as well as the routed bundle: "
+                f"On the {report['split']} split, {name} does as well as the routed bundle: "
                 f"{other['accuracy']:.2f}% at {short(other['macs'])} MACs."
             )
     return None

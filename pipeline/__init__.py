@@ -18,6 +18,7 @@ _MODULES = {
     "accuracy": "training",
     "build": "building",
     "choose_flips": "flips",
+    "convert": "converting",
     "load_data": "data",
     "load_recipe": "recipe",
     "make_backbone": "backbones",

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from importlib import metadata, resources
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +77,7 @@ def write_bundle(
         files.MANIFEST: files.to_json(manifest),
         files.PARITY: Parity(to_int8(data.test.images.numpy()), labels, expected).to_bytes(),
         files.VALIDATION: to_npz(stored | {"labels": data.validation.labels.numpy()}),
-        files.RUNNER: (resources.files("moelite.firmware_harness") / "runner.py").read_bytes(),
+        files.RUNNER: files.runner_source(),
     }
     (folder / "experts").mkdir()
     for name, content in contents.items():

@@ -1,6 +1,7 @@
 """The command line. Each command parses its options and calls the public function of the same name."""
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +11,7 @@ from typer import Argument, Option
 
 from moelite import firmware_harness as harness
 from moelite import pipeline
-from moelite.pipeline.terminal import say, show_check
+from moelite.pipeline.terminal import say, show_check, show_conversion, show_figures
 
 app = typer.Typer(
     help="Image classifiers from PyTorch to bit-exact INT8 TFLite files.",
@@ -42,6 +43,33 @@ def build(
 ) -> None:
     """Train, prune and quantise a gate and its experts, and check the bundle. Run it again to resume."""
     show_check(pipeline.build(**locals()))
+
+
+def _numbers(text: str | None, kind: type[Any], option: str) -> list[Any] | None:
+    try:
+        return [kind(part) for part in re.split(r"[\s,x×]+", text.strip("[]() "))] if text else None
+    except ValueError:
+        raise typer.BadParameter(f"'{text}' is not a list of numbers.", param_hint=option) from None
+
+
+@app.command()
+def convert(
+    model: Annotated[str, Argument(help="A torchvision or timm name, package.module:factory, a .pt2 or an .onnx.")],
+    calibration: Annotated[str, Option(help="A folder of images, an .npz or .npy, or a data set's name.")],
+    out: Annotated[Path, Option(help="The .tflite file to write.")],
+    profile: Profile = "cpu",
+    via: Annotated[str | None, Option(help="onnx2tf, for layers that moelite lacks.")] = None,
+    weights: Annotated[Path | None, Option(help="A state dict or safetensors file.")] = None,
+    image_size: Annotated[str | None, Option(help="224, or height and width as 96x128.")] = None,
+    mean: Annotated[str | None, Option(help="Of pixels scaled to 0..1, such as 0.485,0.456,0.406.")] = None,
+    std: Annotated[str | None, Option(help="As --mean.")] = None,
+    samples: Annotated[int, Option(min=1, help="How many calibration images to use.")] = 128,
+) -> None:
+    """Convert a float model to one fully INT8 file, and check it."""
+    lists = _numbers(image_size, int, "--image-size"), _numbers(mean, float, "--mean"), _numbers(std, float, "--std")
+    result = pipeline.convert(model, calibration, out, profile, via, weights, *lists, samples)
+    show_conversion(result)
+    raise typer.Exit(result.exit_code)
 
 
 @app.command()
@@ -79,6 +107,31 @@ def predict(
         say(
             f"{answer['file']}: {answer['label']} ({answer['probability']:.1%}; {', '.join(['gate', *answer['experts']])})"
         )
+
+
+@app.command()
+def tune(
+    bundle: Bundle,
+    max_macs: MaxMacs = None,
+    min_accuracy: Annotated[float | None, Option(help="In percent, on the validation split.")] = None,
+) -> None:
+    """Refit a bundle's thresholds to another cost or accuracy, without training."""
+    report = harness.tune(**locals())
+    say(f"Validation accuracy {report['validation_accuracy']:.2f}%")
+    show_figures(report)
+
+
+@app.command()
+def export(
+    bundle: Bundle,
+    destination: Annotated[str, Option("--for", help="android, mcu or coral.")],
+    out: Folder,
+    package: Annotated[str, Option(help="For android: the Java package.")] = "moelite",
+    accelerator: Annotated[str | None, Option(help="For mcu: an Ethos-U, such as ethos-u55-128.")] = None,
+) -> None:
+    """Write the files that an app or firmware needs."""
+    for line in harness.export(**locals()):
+        say(line)
 
 
 @app.command()

@@ -1,8 +1,6 @@
 """Labelled images, in three splits, from a data set's name or an .npz file."""
 
 import hashlib
-import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from moelite.firmware_harness.environments import home
+from moelite.firmware_harness.parity import read_npz
 from moelite.pipeline.errors import BuildError
 
 PIXEL_SCALE = 1 / 64
 HELD_OUT = 0.15
 MAX_CLASSES = 10_000
-DOWNLOADS = Path.home() / ".cache" / "moelite"
 
 
 def to_inputs(pixels: Tensor) -> Tensor:
@@ -84,7 +83,7 @@ def load_data(source: str | Path) -> Dataset:
     """Load `digits`, `cifar10`, a 2-D MedMNIST set by name, or an .npz file in the MedMNIST layout."""
     name = str(source)
     if Path(source).is_file():
-        return _from_arrays(read_npz(Path(source)))
+        return from_arrays(read_npz(Path(source)))
     if name == "digits":
         return _digits()
     if name == "cifar10":
@@ -94,32 +93,24 @@ def load_data(source: str | Path) -> Dataset:
     raise BuildError(f"{name} is not a file, nor digits, cifar10 or a MedMNIST name such as bloodmnist.")
 
 
-def read_npz(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
-            return dict(archive)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise BuildError(f"{path} cannot be read as an .npz of plain arrays: {error}") from error
-
-
 def _digits() -> Dataset:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
     pixels = np.round(digits.images * (255 / 16)).astype(np.uint8)
-    return _from_arrays({"train_images": pixels, "train_labels": digits.target})
+    return from_arrays({"train_images": pixels, "train_labels": digits.target})
 
 
 def _cifar10() -> Dataset:
     from torchvision.datasets import CIFAR10
 
     try:
-        parts = {name: CIFAR10(DOWNLOADS, train=name == "train", download=True) for name in ("train", "test")}
+        parts = {name: CIFAR10(home(), train=name == "train", download=True) for name in ("train", "test")}
     except (OSError, RuntimeError) as error:
         raise BuildError(f"cifar10 could not be downloaded ({error}). Pass it as an .npz file instead.") from error
     arrays = {f"{name}_images": part.data for name, part in parts.items()}
     arrays |= {f"{name}_labels": np.array(part.targets) for name, part in parts.items()}
-    return _from_arrays(arrays | {"label_names": np.array(parts["train"].classes)})
+    return from_arrays(arrays | {"label_names": np.array(parts["train"].classes)})
 
 
 def _medmnist(name: str) -> Dataset:
@@ -129,12 +120,12 @@ def _medmnist(name: str) -> Dataset:
     if name not in usable:
         raise BuildError(f"{name} is not a 2-D, single-label MedMNIST set. Those are: {', '.join(usable)}.")
     info = medmnist.INFO[name]
-    DOWNLOADS.mkdir(parents=True, exist_ok=True)
+    home().mkdir(parents=True, exist_ok=True)
     try:
-        getattr(medmnist, info["python_class"])("val", download=True, root=str(DOWNLOADS))
+        getattr(medmnist, info["python_class"])("val", download=True, root=str(home()))
     except (OSError, RuntimeError) as error:
         raise BuildError(f"{name} could not be downloaded. Fetch {info['url']} and pass the file instead.") from error
-    return _from_arrays(read_npz(DOWNLOADS / f"{name}.npz") | {"label_names": np.array(list(info["label"].values()))})
+    return from_arrays(read_npz(home() / f"{name}.npz") | {"label_names": np.array(list(info["label"].values()))})
 
 
 def _read_split(arrays: Mapping[str, np.ndarray], name: str) -> Split:
@@ -157,7 +148,7 @@ def _read_split(arrays: Mapping[str, np.ndarray], name: str) -> Split:
     return Split(torch.from_numpy(np.ascontiguousarray(images)), torch.from_numpy(labels.astype(np.int64).ravel()))
 
 
-def _from_arrays(arrays: Mapping[str, np.ndarray]) -> Dataset:
+def from_arrays(arrays: Mapping[str, np.ndarray]) -> Dataset:
     splits = {"train": _read_split(arrays, "train")}
     for name in ("test", "val"):
         if f"{name}_images" in arrays or f"{name}_labels" in arrays:

@@ -10,7 +10,8 @@ from rich.table import Table
 from moelite.firmware_harness import CheckResult, summary
 from moelite.firmware_harness.units import duration, short
 
-NOISIEST_SHOWN = 5
+LAYERS_SHOWN = 5
+NOISY_DECIBELS = 18
 
 
 def _console(stderr: bool = False) -> Console:
@@ -30,11 +31,11 @@ def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 def show_figures(report: dict[str, Any]) -> None:
     if "accuracy" in report:
-        floats = f"float: {report['float_accuracy']:.2f}%"
-        say(f"Accuracy {report['accuracy']:.2f}% on {report['test_images']:,} test images ({floats})")
+        say(f"Accuracy {report['accuracy']:.2f}% {summary.accuracy_basis(report)}")
     if "bytes" in report:
-        worst = f", {short(report['worst_macs'])} at worst" if "worst_macs" in report else ""
-        say(f"Size {short(report['bytes'], 'B')}; {short(report['mean_macs'])} MACs per image{worst}")
+        say(f"Size {short(report['bytes'], 'B')}; {summary.macs(report)}")
+    if "input" in report:
+        say(f"Input: {report['input']}")
     for words, fits in summary.budget(report):
         say(f"{'Within' if fits else 'OVER'} budget: {words}")
     if advice := summary.advice(report):
@@ -55,8 +56,8 @@ def _show_networks(report: dict[str, Any], timed: dict[str, Any]) -> None:
     _table(["Network", "Alone", "MACs", "Size", "Runs on", "Latency"], rows)
 
 
-def show_noisiest(rows: Sequence[Any]) -> None:
-    noisiest = sorted(rows, key=lambda row: row["own_decibels"])[:NOISIEST_SHOWN]
+def _show_noisiest(rows: Sequence[Any]) -> None:
+    noisiest = sorted(rows, key=lambda row: row["own_decibels"])[:LAYERS_SHOWN]
     cells = [[row["layer"], row["operator"], f"{row['own_decibels']} dB", f"{row['decibels']} dB"] for row in noisiest]
     _table(["Noisiest layers", "Operator", "Alone", "With those before"], cells)
 
@@ -82,3 +83,20 @@ def show_check(result: CheckResult) -> None:
             say(f"{entry['target']}: {fault}")
     for error in result.errors:
         say(f"Error: {error}", stderr=True)
+
+
+def show_conversion(result: CheckResult) -> None:
+    show_check(result)
+    if differences := result.report.get("layer_differences"):
+        rows = [
+            [row["layer"], row["operator"], f"{row['differing']:,}", str(row["largest_steps"])] for row in differences
+        ]
+        _table(["First layers that differ", "Operator", "Values", "Largest step"], rows[:LAYERS_SHOWN])
+    if not result.holds:
+        say("Nothing was written.")
+        return
+    (verdict,) = result.targets[0]["kernels"].values()
+    (file,) = verdict["files"].values()
+    say(f"Signal to noise against the float model: {file['float_decibels']:.1f} dB")
+    if file["float_decibels"] < NOISY_DECIBELS and "layer_noise" in result.report:
+        _show_noisiest(result.report["layer_noise"])

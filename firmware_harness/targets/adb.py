@@ -14,7 +14,7 @@ import numpy as np
 from moelite.firmware_harness.errors import CheckError
 from moelite.firmware_harness.flatbuffer import input_name
 from moelite.firmware_harness.probe import route_all
-from moelite.firmware_harness.runner import Bundle
+from moelite.firmware_harness.runner import Bundle, to_pixels
 from moelite.firmware_harness.subject import Subject
 from moelite.firmware_harness.targets.base import ROUTED, Measurement, Options, call, find_tool, last_words
 
@@ -48,7 +48,7 @@ def _lay_out(folder: Path, subject: Subject, files: dict[str, bytes], options: O
     inputs = subject.parity.inputs
     for index, x in enumerate(inputs):
         (folder / f"int8-{index}").write_bytes(x.tobytes())
-        (folder / f"uint8-{index}").write_bytes((x.view(np.uint8) ^ np.uint8(128)).tobytes())
+        (folder / f"uint8-{index}").write_bytes(to_pixels(x).tobytes())
     script = ["chmod +x benchmark_model"]
     for place, (name, content) in enumerate(files.items()):
         (folder / f"{place}.tflite").write_bytes(content)
