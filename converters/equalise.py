@@ -13,7 +13,7 @@ from moelite.converters.observe import Observations
 from moelite.converters.scales import sharing_groups
 
 LARGEST_GAIN = 16.0
-# Of a channel's shortfall, in the exponent. Less than all, as new images will pass the few that were seen.
+# Of a channel's shortfall, in the exponent. Half, as what the values gain in precision, the weights may lose.
 STRENGTH = 0.5
 
 
@@ -27,22 +27,13 @@ def _passes_gains(node: Node) -> bool:
 
 
 def _absorbed(graph: Graph) -> set[Node]:
-    """The nodes whose every path ends in depthwise convolutions, which have a scale per channel to spare."""
+    """The nodes whose every path ends in convolutions, whose weights can undo a gain."""
     found: set[Node] = set()
     for node in reversed(graph.nodes):
-        if all(
-            user
-            and (
-                (isinstance(user.op, ops.Conv) and (DENSE or user.op.is_depthwise))
-                or (_passes_gains(user) and user in found)
-            )
-            for user in graph.users[node]
-        ):
+        users = graph.users[node]
+        if all(user and (isinstance(user.op, ops.Conv) or (_passes_gains(user) and user in found)) for user in users):
             found.add(node)
     return found
-
-
-DENSE = False
 
 
 def _carried(node: Node, gains: dict[Node, Tensor]) -> Tensor:

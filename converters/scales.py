@@ -11,7 +11,7 @@ from moelite.converters.observe import Extremes
 from moelite.converters.ops import Site
 
 Grids = dict[Node, Grid]
-TAIL = 256
+TAIL, DECAY_SAMPLE = 256, 16
 # Only each image's largest value in a channel is seen; its neighbours are clipped with it.
 CLIPPING_WEIGHT = 8.0
 
@@ -46,21 +46,27 @@ def _tail(parts: Sequence[np.ndarray]) -> np.ndarray:
     return np.maximum(np.sort(values)[::-1], 0).astype(np.float64)
 
 
-def _best_end(tail: np.ndarray, other_end: float, count: int) -> float:
-    """The end of the range at which clipping and rounding together cost least."""
-    rank = np.arange(1, len(tail) + 1)
-    clipping = np.cumsum(tail**2) - 2 * tail * np.cumsum(tail) + rank * tail**2
-    rounding = count * ((tail + other_end) / 255) ** 2 / 12
-    return float(tail[np.argmin(CLIPPING_WEIGHT * clipping + rounding)])
+def _best_end(tail: np.ndarray, other_end: float, count: int, clip: bool) -> float:
+    """The end of the range at which clipping and rounding together cost least.
+
+    New inputs will pass the largest value seen, so the tail is continued as an exponential one.
+    """
+    decay = float(np.mean(tail[:DECAY_SAMPLE] - tail[:DECAY_SAMPLE][-1])) + 1e-30
+    ends = np.concatenate([tail[0] + decay * np.arange(0, 6, 0.25), tail if clip else []])
+    beyond = np.maximum(tail - ends[:, None], 0)
+    unseen = 2 * decay**2 * np.exp(np.minimum(tail[0] - ends, 0) / decay)
+    rounding = count * ((ends + other_end) / 255) ** 2 / 12
+    return float(ends[np.argmin(CLIPPING_WEIGHT * ((beyond**2).sum(1) + unseen) + rounding)])
 
 
-def _range(observed: Sequence[Extremes], limits: Interval, clip: bool) -> Interval:
+def _range(observed: Sequence[Extremes], clamp: Interval, clip: bool) -> Interval:
     highs, lows = _tail([part.highs for part in observed]), _tail([part.lows for part in observed])
-    high, low = float(highs[0]), float(lows[0])
+    high, low, count = float(highs[0]), float(lows[0]), sum(part.count for part in observed)
     if high == low == 0:  # never seen alive, so any range will do
-        return max(limits[0], -1.0), min(limits[1], 1.0)
-    count = sum(part.count for part in observed)
-    return (-_best_end(lows, high, count), _best_end(highs, low, count)) if clip else (-low, high)
+        high = low = 1.0
+    else:
+        high, low = _best_end(highs, low, count, clip), _best_end(lows, high, count, clip)
+    return max(clamp[0], -low), min(clamp[1], high)
 
 
 def choose_grids(graph: Graph, extremes: Mapping[Node, Extremes], given: Mapping[Node, Grid]) -> Grids:
@@ -72,7 +78,8 @@ def choose_grids(graph: Graph, extremes: Mapping[Node, Extremes], given: Mapping
     unclipped = {groups[node] for node in graph.outputs}  # the largest output is the answer
     for group, members in sources.items():
         if group not in chosen:
-            observed = _range([extremes[node] for node in members], group.limits, clip=group not in unclipped)
+            clamp = min(node.clamp[0] for node in members), max(node.clamp[1] for node in members)
+            observed = _range([extremes[node] for node in members], clamp, clip=group not in unclipped)
             chosen[group] = group.op.fixed_grid or Grid.covering(*observed)
     return {node: chosen[groups[node]] for node in graph.nodes}
 

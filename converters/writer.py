@@ -200,8 +200,8 @@ class Operator:
     def integers(self, values: Sequence[Any]) -> int:
         return self.constant(np.array(values, np.int32))
 
-    def scratch(self, dtype: type) -> int:
-        return self.subgraph.tensor(self.shape, dtype)
+    def scratch(self, dtype: type, shape: ops.Shape = (), grid: Grid | None = None) -> int:
+        return self.subgraph.tensor(shape or self.shape, dtype, grid)
 
     def emit(
         self,

@@ -65,7 +65,9 @@ def assert_exact(quantised, x, kernel_sets=KERNELS):
     assert not float_tensors(content)
     for kernels in kernel_sets:
         simulated = quantised.simulate_all(x, kernels)
-        for ours, theirs, slack in zip(simulated, run(content, x, kernels, len(simulated)), quantised.slack, strict=True):
+        for ours, theirs, slack in zip(
+            simulated, run(content, x, kernels, len(simulated)), quantised.slack, strict=True
+        ):
             assert theirs.dtype == np.int8 and ours.shape == theirs.shape
             assert np.abs(ours.astype(int) - theirs).max() <= slack, kernels
 
@@ -74,7 +76,9 @@ def assert_exact(quantised, x, kernel_sets=KERNELS):
 def float_outputs(model, inputs):
     """In the layout of the file's outputs."""
     runs = zip(*(tree_leaves(model(x.clone())) for x in inputs.split(1)), strict=True)
-    return [torch.stack([(y.movedim(1, -1) if y.ndim == 4 and len(y) == 1 else y).flatten() for y in ys]) for ys in runs]
+    return [
+        torch.stack([(y.movedim(1, -1) if y.ndim == 4 and len(y) == 1 else y).flatten() for y in ys]) for ys in runs
+    ]
 
 
 def assert_converts(model, shape=(4, 9, 8), profile="cpu", least_decibels=18, tolerance=2e-4):

@@ -103,7 +103,9 @@ SHAPE_KEEPING = {
     "product": lambda: Wired(lambda x, a: x * a(x), conv()),
     "with_itself": lambda: Wired(lambda x: x + x - x * x),
     "numbers": lambda: Wired(lambda x: 1 - (-x / 3 + 0.5) * 2),
-    "constants": lambda: Wired(lambda x: (x - torch.arange(4.0).view(4, 1, 1)) * torch.linspace(1, 2, 8) + torch.eye(9, 8)),
+    "constants": lambda: Wired(
+        lambda x: (x - torch.arange(4.0).view(4, 1, 1)) * torch.linspace(1, 2, 8) + torch.eye(9, 8)
+    ),
     "maximum_minimum": lambda: Wired(lambda x, a: torch.maximum(x, a(x)) + torch.minimum(x, torch.tensor(0.3)), conv()),
     "centred": lambda: Wired(lambda x: x - x.mean((2, 3), keepdim=True)),
     "spatial_attention": lambda: Wired(spatial_attention, Conv2d(2, 1, 3, padding=1)),
@@ -113,19 +115,28 @@ SHAPE_KEEPING = {
     "flip_roll": lambda: Wired(lambda x: x.flip(1, 3).roll((2, -1), (2, 1))),
     "roll_flat": lambda: Wired(lambda x: x.roll(5)),
     "viewed_as_other_image": lambda: Wired(lambda x: x.transpose(1, 2).reshape(-1, 6, 48).mT.reshape(x.shape)),
-    "channels_last_linear": lambda: Wired(lambda x, a: a(x.permute(0, 2, 3, 1)).relu().permute(0, 3, 1, 2), Linear(4, 4)),
+    "channels_last_linear": lambda: Wired(
+        lambda x, a: a(x.permute(0, 2, 3, 1)).relu().permute(0, 3, 1, 2), Linear(4, 4)
+    ),
     "linear_on_width": lambda: Linear(8, 8),
     "unlike_parts": lambda: Wired(lambda x: torch.cat([x[:, :1], x[:, 1:2].sigmoid(), F.hardsigmoid(x[:, 2:])], 1)),
     "nothing": lambda: Sequential(nn.Dropout2d(), nn.AlphaDropout(), Wired(lambda x: x.clone().detach().float())),
     "prelu": lambda: Wired(lambda x: F.prelu(x, torch.tensor([0.25, -0.5, 0, 2]))),
-    "clamps": lambda: Wired(lambda x: x.clamp(0.2, 1.5) + x.clamp_min(-1) + x.clamp_max(-0.5) + x.clip(min=torch.zeros(8))),
+    "clamps": lambda: Wired(
+        lambda x: x.clamp(0.2, 1.5) + x.clamp_min(-1) + x.clamp_max(-0.5) + x.clip(min=torch.zeros(8))
+    ),
     "small_and_negative_slopes": lambda: Wired(lambda x: F.leaky_relu(x, 0.001) + x.abs()),
     **{
         name: lambda name=name: after_conv(getattr(nn, name)())
         for name in ("ReLU", "ReLU6", "Hardtanh", "Hardsigmoid", "Hardswish", "Sigmoid", "Tanh", "SiLU", "LeakyReLU")
     },
-    **{name: lambda name=name: Sequential(conv(), getattr(nn, name)()) for name in ("PReLU", "RReLU", "ELU", "SELU", "GELU")},
-    "in_place": lambda: Sequential(conv(), nn.Hardswish(True), nn.SiLU(True), nn.CELU(0.5, True), nn.LeakyReLU(0.2, True)),
+    **{
+        name: lambda name=name: Sequential(conv(), getattr(nn, name)())
+        for name in ("PReLU", "RReLU", "ELU", "SELU", "GELU")
+    },
+    "in_place": lambda: Sequential(
+        conv(), nn.Hardswish(True), nn.SiLU(True), nn.CELU(0.5, True), nn.LeakyReLU(0.2, True)
+    ),
 }
 
 # They run outside XNNPACK.

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -115,3 +116,18 @@ class Pad(Movement):
 
     def write(self, site: Site, out: "Operator") -> None:
         out.emit("PAD", 2, [*out.inputs, out.integers(self.amounts)], "Pad")
+
+
+class RowPad(Pad):
+    """The same, written on whole rows of the image."""
+
+    def write(self, site: Site, out: "Operator") -> None:
+        (_, height, width, channels), (_, rows, columns, extra_channels) = site.input_shape, self.amounts
+        if any(extra_channels):
+            return super().write(site, out)
+        flat = out.scratch(np.int8, (1, 1, height, width * channels), site.output)
+        padded = out.scratch(np.int8, (1, 1, out.shape[1], out.shape[2] * channels), site.output)
+        amounts = ((0, 0), (0, 0), rows, (columns[0] * channels, columns[1] * channels))
+        out.emit("RESHAPE", 1, [*out.inputs, out.integers((1, 1, height, width * channels))], output=flat)
+        out.emit("PAD", 2, [flat, out.integers(amounts)], "Pad", output=padded)
+        out.emit("RESHAPE", 1, [padded, out.integers(out.shape)])

@@ -12,6 +12,8 @@ from moelite.converters.passes.movement import lower_takes, merge_reshapes, narr
 from moelite.converters.passes.padding import fold_pads, lower_padding, trim_dead_taps
 from moelite.converters.passes.sharing import separate_grids
 from moelite.converters.passes.softmax import expand_inner_softmax
+from moelite.converters.passes.pools import reorder_pools
+from moelite.converters.passes.xnnpack import fold_strides, pad_whole_rows
 
 Profile = Literal["cpu", "coral", "mcu"]
 PROFILES: tuple[Profile, ...] = get_args(Profile)
@@ -22,11 +24,14 @@ PASSES = (
     (expand_inner_softmax, PROFILES),
     (fold_pads, PROFILES),
     (trim_dead_taps, PROFILES),
+    (reorder_pools, PROFILES),
     (fold_affines, PROFILES),
     (lower_for_coral, ("coral",)),
     (fold_channel_moves, PROFILES),
+    (fold_strides, ("cpu",)),
     (lower_padding, PROFILES),
     (lower_takes, PROFILES),
+    (pad_whole_rows, ("cpu",)),
     (merge_reshapes, PROFILES),
     (separate_grids, PROFILES),
     (narrow_concats, PROFILES),
