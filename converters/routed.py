@@ -44,17 +44,17 @@ class Program:
         return Slot(index, data.shape, dtype, grid)
 
     def op(self, name: str, inputs: Sequence[Slot], result: Slot, options_type: str = "", **options: Any) -> Slot:
-        version = 2 if inputs[0].dtype is np.int8 and name != "CAST" else 1
+        version = 2 if inputs[0].dtype is np.int8 and name not in ("CAST", "RESHAPE") else 1
         self.writer.operator(name, version, [slot.index for slot in inputs], [result.index], options_type, options)
         return result
 
     def binary(self, name: str, a: Slot, b: Slot) -> Slot:
-        dtype = np.bool_ if name in ("EQUAL", "GREATER") else np.int32
+        dtype = np.bool_ if name in ("EQUAL", "LESS_EQUAL") else np.int32
         options_type = "" if dtype is np.bool_ else name.title()
         return self.op(name, [a, b], self.new(np.broadcast_shapes(a.shape, b.shape), dtype), options_type)
 
-    def cast(self, x: Slot, dtype: Any = np.int32, name: str = "") -> Slot:
-        return self.op("CAST", [x], self.new(x.shape, dtype, name=name))
+    def cast(self, x: Slot, dtype: Any = np.int32) -> Slot:
+        return self.op("CAST", [x], self.new(x.shape, dtype))
 
     def gather(self, x: Slot, indices: Slot) -> Slot:
         """Along the last axis."""
@@ -73,19 +73,16 @@ class Program:
         is_it = self.binary("EQUAL", self.constant([range(row.shape[1])]), index)
         return self.op("SELECT_V2", [is_it, self.constant(USED, np.int8), row], self.like(row))
 
-    def is_sure(self, row: Slot, threshold: Slot) -> Slot:
+    def single(self, x: Slot) -> Slot:
+        return self.op("RESHAPE", [x, self.constant(1)], self.new((1,), x.dtype))
+
+    def margin(self, row: Slot) -> Slot:
         index, first = self.best(row)
-        return self.binary("GREATER", self.binary("SUB", first, self.best(self.without(row, index))[1]), threshold)
+        return self.binary("SUB", first, self.best(self.without(row, index))[1])
 
-    def branch(
-        self, condition: Slot, then: int, otherwise: int, inputs: Sequence[Slot], outputs: Sequence[Slot]
-    ) -> None:
-        options = {"thenSubgraphIndex": then, "elseSubgraphIndex": otherwise}
-        operands = [slot.index for slot in (condition, *inputs)]
-        self.writer.operator("IF", 1, operands, [slot.index for slot in outputs], "If", options)
-
-    def copy(self, x: Slot) -> Slot:
-        return self.cast(x, x.dtype)
+    def call(self, name: str, inputs: Sequence[Slot], outputs: Sequence[Slot], **subgraphs: int) -> None:
+        options = {f"{role}SubgraphIndex": index for role, index in subgraphs.items()}
+        self.writer.operator(name, 1, [s.index for s in inputs], [s.index for s in outputs], name.title(), options)
 
     def network(self, model: QuantizedModel, pixels: Slot) -> Slot:
         (index,) = self.writer.graph(model.graph, model.grids, pixels.index)
@@ -113,33 +110,23 @@ def _run_chosen(
     this = _subgraph(program, name, inputs, lambda p, x, _: [p.network(model, x)])
     later = _subgraph(program, rest[0][0], inputs, lambda p, x, c: [_run_chosen(p, experts, first + 1, x, c)])
     logits = program.new(model.graph.outputs[0].shape, np.int8)
-    program.branch(program.binary("EQUAL", chosen, program.constant(first)), this, later, inputs, [logits])
+    is_this = program.binary("EQUAL", chosen, program.constant(first))
+    program.call("IF", [is_this, *inputs], [logits], **{"then": this, "else": later})
     return logits
 
 
-def write_routed(
-    gate: QuantizedModel,
+def _run_experts(
+    program: Program,
     experts: Mapping[str, QuantizedModel],
-    constants: Mapping[str, int],
+    constants: Mapping[str, Sequence[int]],
     weights: Sequence[int],
-    labels: Sequence[str],
-) -> bytes:
-    """`constants` holds "score_floor" and then each step's threshold, under the names that they get in the file."""
-    file, classes = FileWriter(), len(labels)
-    main = Program(file, gate.output_grids[0])
-    source = main.new(gate.graph.input.shape, np.uint8, Grid(gate.input_grid.scale, 128), "image")
-    pixels = main.op("QUANTIZE", [source], main.new(source.shape, np.int8, gate.input_grid))
-    heads = main.network(gate, pixels)
-    mixed = main.gather(heads, main.constant(range(classes)))
-    scores = main.gather(heads, main.constant(range(classes, classes + len(experts))))
-    floor = main.constant(constants["score_floor"], np.int8, "score_floor")
-    scores = main.op("MAXIMUM", [scores, floor], main.like(scores))
-    thresholds = [main.constant(value, name=name) for name, value in constants.items() if name != "score_floor"]
-    best_score = main.best(scores)[1]
-    state = [main.is_sure(mixed, thresholds[0]), mixed, scores, main.constant([[0] * classes]), main.constant([[0]])]
+    heads: Slot,
+    pixels: Slot,
+) -> list[Slot]:
+    """The mixture and the runs. A loop, as TFLite Micro reuses no memory in a subgraph that has two callers."""
 
-    def step(p: Program, x: Slot, best: Slot, threshold: Slot, *state: Slot) -> list[Slot]:
-        _, _, waiting, sums, total = state
+    def step(p: Program, *state: Slot) -> list[Slot]:
+        _, _, waiting, done, sums, total, best, x = state
         chosen, score = p.best(waiting)
         logits = p.cast(_run_chosen(p, list(experts.items()), 0, x, chosen))
         weight = p.cast(p.gather(p.constant(weights, np.int8), p.binary("SUB", best, score)))
@@ -148,23 +135,62 @@ def write_routed(
         total = p.binary("ADD", total, weight)
         rounded = p.binary("DIV", p.binary("ADD", sums, p.binary("DIV", total, p.constant(2))), total)
         mixed = p.cast(p.binary("SUB", rounded, p.constant(128)), np.int8)
-        return [p.is_sure(mixed, threshold), mixed, p.without(waiting, chosen), sums, total]
+        within = p.binary("LESS_EQUAL", p.margin(mixed), p.constant(constants["thresholds"], name="thresholds"))
+        go_on = p.gather(p.cast(within, np.int8), done)  # int8 is the only integer that TFLite Micro gathers
+        return [go_on, mixed, p.without(waiting, chosen), p.binary("ADD", done, p.constant(1)), sums, total, best, x]
 
-    like = [pixels, best_score, thresholds[0], *state]
-    go_on = _subgraph(main, "step", like, step)
-    stay = _subgraph(main, "stay", like, lambda p, *inputs: [p.copy(slot) for slot in inputs[3:]])
-    for place, threshold in enumerate([*thresholds[1:], thresholds[-1]], start=1):
-        after = [
-            main.new(slot.shape, slot.dtype, name="scores" * (slot is state[1] and place == len(thresholds)))
-            for slot in state
-        ]
-        main.branch(state[0], stay, go_on, [pixels, best_score, threshold, *state], after)
-        state = after
-    by_name = main.gather(state[2], main.constant(np.argsort(list(experts))))
-    runs = main.cast(main.binary("EQUAL", main.cast(by_name), main.constant(USED)), name="experts")
-    main.finish([source], [state[1], runs], "main")
+    classes = heads.shape[1] - len(experts)
+    scores = program.gather(heads, program.constant(range(classes, heads.shape[1])))
+    floor = program.constant(constants["score_floor"], np.int8, "score_floor")
+    scores = program.op("MAXIMUM", [scores, floor], program.like(scores))
+    start = [program.constant(values, np.int8) for values in ([[1]], [[0] * classes])]
+    zeros = [program.constant(values) for values in (0, [[0] * classes], [[0]])]
+    state = [*start, scores, *zeros, program.best(scores)[1], pixels]
+    cond = _subgraph(
+        program, "is_unsure", state, lambda p, go_on, *_: [p.single(p.binary("EQUAL", p.cast(go_on), p.constant(1)))]
+    )
+    after = list(map(program.like, state))
+    program.call("WHILE", state, after, cond=cond, body=_subgraph(program, "step", state, step))
+    by_name = program.cast(program.gather(after[2], program.constant(np.argsort(list(experts)))))
+    return [after[1], program.cast(program.binary("EQUAL", by_name, program.constant(USED)))]
+
+
+def write_routed(
+    gate: QuantizedModel,
+    experts: Mapping[str, QuantizedModel],
+    constants: Mapping[str, Sequence[int]],
+    weights: Sequence[int],
+    labels: Sequence[str],
+) -> bytes:
+    """`constants` holds "gate_threshold", "score_floor" and "thresholds". The file keeps those names, for tuning."""
+    file = FileWriter()
+    main = Program(file, gate.output_grids[0])
+    source = main.new(gate.graph.input.shape, np.uint8, Grid(gate.input_grid.scale, 128), "image")
+    pixels = main.op("QUANTIZE", [source], main.new(source.shape, np.int8, gate.input_grid))
+    heads = main.network(gate, pixels)
+
+    def own_answer(p: Program, heads: Slot) -> Slot:
+        return p.gather(heads, p.constant(range(len(labels))))
+
+    inputs = [heads, pixels]
+    branches = {
+        "then": _subgraph(
+            main, "experts", inputs, lambda p, *slots: _run_experts(p, experts, constants, weights, *slots)
+        ),
+        "else": _subgraph(
+            main, "gate", inputs, lambda p, h, _: [own_answer(p, h), p.cast(p.constant([[0] * len(experts)], np.int8))]
+        ),
+    }
+    threshold = main.constant(constants["gate_threshold"], name="gate_threshold")
+    is_unsure = main.binary("LESS_EQUAL", main.margin(own_answer(main, heads)), threshold)
+    scores, runs = (
+        main.new((1, len(labels)), np.int8, name="scores"),
+        main.new((1, len(experts)), np.int32, name="experts"),
+    )
+    main.call("IF", [is_unsure, *inputs], [scores, runs], **branches)
+    main.finish([source], [scores, runs], "main")
     metadata = {
         "TFLITE_METADATA": describe_classifier(source.shape[3], 128, 1 / gate.input_grid.scale, sorted(experts))
     }
-    content = file.finish({"image": source.index}, {"scores": state[1].index, "experts": runs.index}, metadata)
+    content = file.finish({"image": source.index}, {"scores": scores.index, "experts": runs.index}, metadata)
     return with_label_file(content, labels)

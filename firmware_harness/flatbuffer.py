@@ -2,7 +2,7 @@
 
 import struct
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,10 @@ OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).item
 
 def _subgraphs(model: Any) -> Iterator[Any]:
     return (model.Subgraphs(index) for index in range(model.SubgraphsLength()))
+
+
+def _tensors(model: Any) -> Iterator[Any]:
+    return (subgraph.Tensors(index) for subgraph in _subgraphs(model) for index in range(subgraph.TensorsLength()))
 
 
 def operators(content: bytes) -> Iterator[tuple[str, int, Any]]:
@@ -33,12 +37,8 @@ def operator_counts(content: bytes) -> Counter[str]:
 
 def float_tensors(content: bytes) -> list[str]:
     floats = {code for name, code in vars(schema.TensorType).items() if "FLOAT" in name}
-    return [
-        (tensor.Name() or b"").decode(errors="replace")
-        for subgraph in _subgraphs(schema.Model.GetRootAs(content))
-        for tensor in map(subgraph.Tensors, range(subgraph.TensorsLength()))
-        if tensor.Type() in floats
-    ]
+    tensors = _tensors(schema.Model.GetRootAs(content))
+    return [(tensor.Name() or b"").decode(errors="replace") for tensor in tensors if tensor.Type() in floats]
 
 
 def require_model(name: str, content: bytes) -> None:
@@ -50,13 +50,12 @@ def require_model(name: str, content: bytes) -> None:
         raise BundleError(f"{name} is not a whole .tflite file.")
 
 
-def with_constants(content: bytes, values: Mapping[str, int]) -> bytes:
-    """A copy in which the named constants of the first subgraph, one number each, have these values."""
+def with_constants(content: bytes, values: Mapping[str, Sequence[int]]) -> bytes:
+    """A copy in which the named constants have these values."""
     changed, left = bytearray(content), dict(values)
     model = schema.Model.GetRootAs(changed)
-    main = model.Subgraphs(0)
-    for tensor in map(main.Tensors, range(main.TensorsLength())):
-        if (name := tensor.Name().decode()) in left:
+    for tensor in _tensors(model):
+        if (name := tensor.Name().decode()) in left and tensor.Buffer() and tensor.Shape(0) == len(left[name]):
             dtype = np.int8 if tensor.Type() == schema.TensorType.INT8 else np.int32
             model.Buffers(tensor.Buffer()).DataAsNumpy().view(dtype)[:] = left.pop(name)
     if left:

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from jinja2 import UndefinedError
+
 from moelite.firmware_harness.files import REPORT, beside, to_json, write_whole
 from moelite.firmware_harness.page import render_page
 from moelite.firmware_harness.runner import BundleError
@@ -24,9 +26,17 @@ def read_report(subject: Path) -> dict[str, Any]:
         report = dict(json.loads(path.read_bytes()))
         return report | {"targets": list(report["targets"])}
     except (ValueError, KeyError, TypeError) as error:
-        raise BundleError(f"{path} is damaged. Restore it, or delete it to start a new report.") from error
+        raise _damaged(path) from error
 
 
 def write_report(subject: Path, report: dict[str, Any]) -> None:
     path = beside(subject, REPORT)
-    write_whole({path: to_json(report), path.with_suffix(".html"): render_page(report).encode(errors="replace")})
+    try:
+        page = render_page(report)
+    except (KeyError, TypeError, UndefinedError) as error:
+        raise _damaged(path) from error
+    write_whole({path: to_json(report), path.with_suffix(".html"): page.encode(errors="replace")})
+
+
+def _damaged(path: Path) -> BundleError:
+    return BundleError(f"{path} is damaged. Restore it, or delete it to start a new report.")

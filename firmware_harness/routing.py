@@ -70,8 +70,8 @@ def route(manifest: dict[str, Any], outputs: Sequence[np.ndarray]) -> Routed:
     return Paths.of(manifest, outputs, routing["order"], len(routing["thresholds"])).stopped(routing["thresholds"])
 
 
-def routing_constants(manifest: dict[str, Any]) -> dict[str, int]:
-    """The rule's numbers, by the names that they have in the single file."""
+def routing_constants(manifest: dict[str, Any]) -> dict[str, list[int]]:
+    """The rule's numbers, by their names in the single file. After the last expert, any margin will do."""
     routing = manifest["routing"]
-    thresholds = {f"threshold_{step}": value for step, value in enumerate(routing["thresholds"])}
-    return {"score_floor": SCORE_FLOORS[routing["order"]], **thresholds}
+    first, *later = routing["thresholds"]
+    return {"gate_threshold": [first], "score_floor": [SCORE_FLOORS[routing["order"]]], "thresholds": [*later, -1]}

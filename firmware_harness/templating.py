@@ -3,6 +3,7 @@
 import struct
 from typing import Any
 
+import jinja2
 import numpy as np
 
 
@@ -27,8 +28,6 @@ def numbers(values: Any) -> str:
 
 
 def render(template: str, **values: Any) -> str:
-    import jinja2  # here, so that `predict` need not wait for it
-
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("moelite.firmware_harness"),
         autoescape=jinja2.select_autoescape(),

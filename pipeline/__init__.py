@@ -7,6 +7,7 @@ from typing import Any
 _MODULES = {
     "Augmentation": "recipe",
     "BuildError": "errors",
+    "Cost": "cost",
     "Dataset": "data",
     "Pruning": "recipe",
     "Quantisation": "recipe",

@@ -10,6 +10,7 @@ from torch import nn
 from moelite.converters import Profile
 from moelite.converters.passes import require_profile
 from moelite.firmware_harness import CheckResult, check
+from moelite.firmware_harness.targets import tflm
 from moelite.firmware_harness.units import Amount, parse_bytes, parse_macs
 from moelite.pipeline.bundling import write_bundle
 from moelite.pipeline.channels import remove_channels
@@ -38,7 +39,7 @@ def start_run(data: Dataset, recipe: Recipe, seed: int, workspace: Workspace, co
 
 def slim_down(trained: nn.Module, limit: Cost, data: Dataset, recipe: Recipe, run: Run, name: str) -> nn.Module:
     """Prune a copy gradually, remove its dead channels, and retrain it from the unpruned model."""
-    masked = prune(copy.deepcopy(trained), data, recipe.prune, run, f"{name}.prune", limit.macs, limit.bytes)
+    masked = prune(copy.deepcopy(trained), data, recipe.prune, run, f"{name}.prune", limit)
     return retrain(remove_channels(masked, data.shape), trained, data, recipe.retrain, run, f"{name}.retrain")
 
 
@@ -74,18 +75,19 @@ def build(
     recipe: str | Path | Recipe = "default",
     max_macs: Amount | None = None,
     max_size: Amount | None = None,
+    max_ram: Amount | None = None,
     profile: Profile = "cpu",
     seed: int = 0,
     quiet: bool = False,
 ) -> CheckResult:
     """Build a bundle in the folder `out`, and check it on this machine. The same call again resumes."""
     recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
-    budget = {"max_macs": parse_macs(max_macs), "max_size": parse_bytes(max_size)}
+    budget = {"max_macs": parse_macs(max_macs), "max_size": parse_bytes(max_size), "max_ram": parse_bytes(max_ram)}
     require_profile(profile)
     require_ours(Path(out))
     dataset = data if isinstance(data, Dataset) else load_data(data)
-    plan = plan_sizes(recipe, dataset.shape, len(dataset.labels), **budget)
-    console = Console(stderr=True, quiet=quiet, markup=False, highlight=False)
+    plan = plan_sizes(recipe, dataset.shape, len(dataset.labels), budget)
+    console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, soft_wrap=True)
     sizes = [f"gate {plan.gate_cost.macs:,.0f}", *(f"{e.name} {e.limit.macs:,.0f}" for e in plan.experts)]
     console.print(f"{len(dataset.train):,} training images, {len(dataset.labels)} classes. MACs: {', '.join(sizes)}")
 
@@ -95,7 +97,7 @@ def build(
         staging = workspace.new_staging()
         with console.status("Fitting the thresholds, simulating the test split and checking the files"):
             write_bundle(staging, gate, experts, dataset, recipe, budget, seed)
-            result = check(staging)
+            result = check(staging, ["host", "tflm"] if (max_ram or profile == "mcu") and tflm.is_installed() else "host")
         if not result.holds:
             faults = result.errors + [fault for entry in result.targets for fault in entry["faults"]]
             raise BuildError(f"The new bundle failed its check, and was left in {staging}: {faults[0]}")

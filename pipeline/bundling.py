@@ -19,6 +19,7 @@ from moelite.firmware_harness.thresholds import Dial
 from moelite.pipeline.data import Dataset
 from moelite.pipeline.recipe import Recipe
 from moelite.pipeline.records import Network
+from moelite.pipeline.sizing import Budget
 
 LIBRARIES = ("moelite", "torch", "torch-pruning", "ai-edge-litert", "numpy")
 
@@ -50,7 +51,7 @@ def write_bundle(
     experts: Sequence[Network],
     data: Dataset,
     recipe: Recipe,
-    budget: dict[str, float | None],
+    budget: Budget,
     seed: int,
 ) -> None:
     """Fit the routing rule on the validation split, then write everything. The test split is only reported."""

@@ -38,6 +38,7 @@ def build(
     recipe: Recipe = "default",
     max_macs: MaxMacs = None,
     max_size: MaxSize = None,
+    max_ram: Annotated[str | None, Option(help="The arena in TFLite Micro, such as 64kB.")] = None,
     profile: Profile = "cpu",
     seed: Seed = 0,
 ) -> None:

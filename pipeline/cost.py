@@ -1,7 +1,8 @@
 """What a float model will cost as an INT8 file, without converting it."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -11,15 +12,20 @@ from moelite.converters.capture import evaluating
 Weighted = nn.Conv1d | nn.Conv2d | nn.Linear
 # Upper bounds on what the flatbuffer adds to the weights.
 BYTES_PER_CHANNEL, BYTES_PER_LAYER, BYTES_PER_FILE = 20, 520, 900
+# What TFLite Micro keeps in its arena beside the tensors, on a 64-bit machine.
+RAM_PER_CHANNEL, RAM_PER_LAYER, RAM_FOR_ROUTING = 8, 400, 9000
+IMAGE_COPIES = 5  # one for each subgraph that hands the image on
 
 
 @dataclass(frozen=True)
 class Cost:
-    macs: float
-    bytes: float
+    macs: float = math.inf
+    bytes: float = math.inf
+    activations: float = math.inf  # the most bytes of tensors alive at once
+    bookkeeping: float = math.inf
 
     def within(self, limit: "Cost") -> bool:
-        return self.macs <= limit.macs and self.bytes <= limit.bytes
+        return all(used <= most for used, most in zip(astuple(self), astuple(limit), strict=True))
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,8 @@ class LayerSize:
     inputs: int  # channels that each filter reads
     outputs: int
     taps: int
+    groups: int
+    input_cells: int
     positions: int
 
 
@@ -34,9 +42,10 @@ def layer_sizes(model: nn.Module, shape: tuple[int, ...]) -> dict[nn.Module, Lay
     """The convolutions and linear layers, in the order in which they first run."""
     sizes: dict[nn.Module, LayerSize] = {}
 
-    def record(layer: Weighted, _: object, output: Tensor) -> None:
-        outputs, inputs = layer.weight.shape[:2]
-        size = sizes.get(layer, LayerSize(inputs, outputs, layer.weight[0, 0].numel(), 0))
+    def record(layer: Weighted, given: tuple[Tensor, ...], output: Tensor) -> None:
+        (outputs, inputs), groups = layer.weight.shape[:2], getattr(layer, "groups", 1)
+        cells = given[0].numel() // (inputs * groups)
+        size = sizes.get(layer, LayerSize(inputs, outputs, layer.weight[0, 0].numel(), groups, cells, 0))
         sizes[layer] = replace(size, positions=size.positions + output.numel() // outputs)
 
     hooks = [layer.register_forward_hook(record) for layer in model.modules() if isinstance(layer, Weighted)]
@@ -50,13 +59,31 @@ def layer_sizes(model: nn.Module, shape: tuple[int, ...]) -> dict[nn.Module, Lay
 
 
 def total_cost(layers: Iterable[LayerSize]) -> Cost:
-    macs, size = 0, BYTES_PER_FILE
+    macs, size, peak, bookkeeping, skipped = 0, BYTES_PER_FILE, 0.0, 0, 0
     for layer in layers:
         weights = layer.inputs * layer.outputs * layer.taps
         macs += weights * layer.positions
         size += weights + BYTES_PER_CHANNEL * layer.outputs + BYTES_PER_LAYER
-    return Cost(macs, size)
+        bookkeeping += RAM_PER_CHANNEL * layer.outputs + RAM_PER_LAYER
+        channels = layer.outputs if layer.groups > 1 == layer.inputs else layer.inputs * layer.groups
+        read, written = channels * layer.input_cells, layer.outputs * layer.positions
+        if layer.positions < layer.input_cells:  # it needs a padded copy, and starts a stage whose skips hold its output
+            padded = channels * (math.sqrt(layer.input_cells) + 1) ** 2
+            peak, skipped = max(peak, padded + max(read, written)), written
+        else:
+            peak = max(peak, read + written + skipped)
+    return Cost(macs, size, peak, bookkeeping)
 
 
 def measure(model: nn.Module, shape: tuple[int, ...]) -> Cost:
     return total_cost(layer_sizes(model, shape).values())
+
+
+def arena_beside_activations(costs: Sequence[Cost], shape: tuple[int, ...]) -> float:
+    return sum(cost.bookkeeping for cost in costs) + RAM_FOR_ROUTING + IMAGE_COPIES * math.prod(shape)
+
+
+def arena(costs: Sequence[Cost], shape: tuple[int, ...]) -> float:
+    """The arena of the single file of these networks. While it loads, it needs about its bookkeeping once more."""
+    loading = RAM_FOR_ROUTING + sum(cost.bookkeeping for cost in costs) / 2 - IMAGE_COPIES * math.prod(shape)
+    return arena_beside_activations(costs, shape) + max(loading, *(cost.activations for cost in costs))

@@ -129,14 +129,12 @@ def prune(
     settings: Pruning | None = None,
     run: Run | None = None,
     name: str = "prune",
-    max_macs: float = math.inf,
-    max_size: float = math.inf,
+    limit: Cost | None = None,
 ) -> nn.Module:
     """Train a model in place while its weakest channels are set to zero; `remove_channels` then takes them out.
 
-    The target is `settings.sparsity`, or the least sparsity that meets `max_macs` and `max_size` if one is given.
+    The target is `settings.sparsity`, or the least sparsity that meets a `limit` such as `Cost(macs=1e6)`.
     """
-    limit = None if max_macs == max_size == math.inf else Cost(max_macs, max_size)
     objective = GradualPruning(model, data.shape, settings or Pruning(), limit)
     if limit and not (smallest := objective.smallest_cost()).within(limit):
         raise BuildError(

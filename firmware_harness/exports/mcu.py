@@ -6,7 +6,7 @@ import numpy as np
 
 from moelite.firmware_harness.exports.base import NO_VECTORS, TOOL_SECONDS, VECTORS_ARE_YOURS, Export, Source
 from moelite.firmware_harness.flatbuffer import operator_counts
-from moelite.firmware_harness.routing import routing_constants
+from moelite.firmware_harness.runner import SCORE_FLOORS
 from moelite.firmware_harness.targets.tflm import smallest_arena
 from moelite.firmware_harness.templating import render
 from moelite.firmware_harness.vela import compile_for
@@ -31,16 +31,16 @@ def make(source: Source, accelerator: str | None) -> Export:
         ]
     else:
         models, arena = [source.single_file], smallest_arena(source.single_file)
-    floor, *thresholds = routing_constants(source.manifest).values()
+    routing = source.manifest["routing"]
     vectors = source.vectors("tflm")
     values = source.facts() | {
         "models": models,
         "arena": 16 * math.ceil(arena / 16),
         "operators": sorted({_resolver_method(name) for model in models for name in operator_counts(model)}),
         "routed_here": bool(accelerator),
-        "score_floor": floor,
-        "thresholds": thresholds,
-        "weights": source.manifest["routing"]["weights"],
+        "score_floor": SCORE_FLOORS[routing["order"]],
+        "thresholds": routing["thresholds"],
+        "weights": routing["weights"],
         "name_order": np.argsort(np.argsort([expert["name"] for expert in source.manifest["experts"]])),
         "vectors": vectors,
     }
