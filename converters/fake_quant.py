@@ -17,10 +17,13 @@ from moelite.converters.scales import sharing_groups
 IMAGES_FOR_ERROR = 8
 
 
-def fake_quantise(x: Tensor, scale: Tensor, zero_point: int = 0, low: int = -128, high: int = 127) -> Tensor:
+def _round_through(steps: Tensor) -> Tensor:
+    return steps + (steps.round() - steps).detach()
+
+
+def fake_quantise(x: Tensor, scale: Tensor, zero_point: int = 0) -> Tensor:
     """Round to the grid and back. The gradient passes straight through the rounding, and not past the ends."""
-    steps = (x / scale).clamp(low - zero_point, high - zero_point)
-    return (steps + (steps.round() - steps).detach()) * scale
+    return _round_through((x / scale).clamp(-128 - zero_point, 127 - zero_point)) * scale
 
 
 def _relative_error(x: Tensor, quantised: Tensor, scale: Tensor) -> Tensor:
@@ -70,11 +73,13 @@ class FakeQuantModel(nn.Module):
                 with torch.no_grad():
                     around = scales[self._group[node.inputs[0]]], scales[self._group[node]]
                     scale = weight_scales(weight.abs().amax((1, 2, 3)), bias, *around).view(-1, 1, 1, 1)
-                rounded = fake_quantise(weight, scale)
+                rounded = _round_through(weight / scale) * scale
                 errors.append(_relative_error(weight, rounded, scale))
                 real = node.op.convolve(inputs[0], rounded, bias)
+            elif isinstance(node.op, ops.Constant):
+                real = node.op.value.to(x.device, copy=True)  # it was made in inference mode
             else:
-                real = node.op.real(*inputs).to(x.device)
+                real = node.op.real(*inputs)
             if node.op.keeps_grid:
                 return real
             return on_grid(node, real if node.clamp == UNBOUNDED else real.clamp(*node.clamp))

@@ -1,6 +1,6 @@
 """Give each tensor its grid."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -34,8 +34,8 @@ def sharing_groups(graph: Graph) -> dict[Node, Node]:
 
 
 def site_of(node: Node, grids: Mapping[Node, Grid]) -> Site:
-    input_shape = node.inputs[0].shape if node.inputs else ()
-    return Site(tuple(grids[source] for source in node.inputs), grids[node], node.clamp, input_shape)
+    shapes = tuple(source.shape for source in node.inputs)
+    return Site(tuple(grids[source] for source in node.inputs), grids[node], node.clamp, shapes)
 
 
 def _tail(parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -93,11 +93,16 @@ def pinned_groups(graph: Graph, given: Mapping[Node, Grid]) -> set[Node]:
 def widen_for_runtimes(graph: Graph, grids: Grids, pinned: set[Node]) -> Grids:
     """Raise the scales that are too small beside their neighbours' for the kernels to take. Few models have any."""
     groups, grids = sharing_groups(graph), dict(grids)
+    readers = Counter(groups[source] for node in graph.nodes if not node.op.keeps_grid for source in set(node.inputs))
+    readers.update(groups[node] for node in graph.outputs)
     for _ in graph.nodes:
         raised: Grids = {}
         for node in graph.nodes:
             for_inputs, for_output = node.op.smallest_scales(site_of(node, grids))
-            for tensor, least in [(node, for_output), *((source, for_inputs) for source in node.inputs)]:
+            floors = [(node, for_output), *((source, node.op.smallest_input_scale) for source in node.inputs)]
+            # Staying in XNNPACK is not worth coarsening a tensor that others read.
+            floors += [(source, for_inputs) for source in node.inputs if readers[groups[source]] == 1]
+            for tensor, least in floors:
                 group = groups[tensor]
                 grid = raised.get(group, grids[group])
                 if grid.scale < least and group not in pinned:

@@ -12,7 +12,11 @@ from moelite.converters.passes import Profile
 from moelite.converters.passes.softmax import is_final
 from moelite.converters.scales import Grids, site_of
 
-SAFE_FAN_IN = (2**31 - 2**29) // (255 * 127)
+LARGEST_WEIGHT_SUM = (2**31 - 2**29) // 255  # beside the largest bias
+
+
+def _could_overflow(op: ops.IntegerConv) -> bool:
+    return 127 * op.weight[0].numel() > LARGEST_WEIGHT_SUM < int(op.weight.abs().sum((1, 2, 3)).max())
 
 
 def _faults(graph: Graph, node: Node, site: Site, profile: Profile) -> Iterator[str]:
@@ -23,18 +27,19 @@ def _faults(graph: Graph, node: Node, site: Site, profile: Profile) -> Iterator[
         yield f"{grid} is no int8 grid"
     if op.keeps_grid and set(site.inputs) != {grid}:
         yield f"{name} needs one scale for its inputs and its output"
+    if any(source.scale < op.smallest_input_scale for source in site.inputs):
+        yield f"its input's scale is too small for {name}"
     if op.fixed_grid not in (None, grid):
         yield f"{name} needs the output {op.fixed_grid}"
     if grid.interval[0] < node.limits[0] - grid.scale or grid.interval[1] > node.limits[1] + grid.scale:
         yield f"its range must stay within {node.limits}"
-    if isinstance(op, ops.Conv | ops.MaxPool) and is_padded(op.windows):
-        if not all(map(Window.is_same, op.windows, site.input_shape[1:3])):
-            yield "its padding is neither SAME nor VALID"
-    if isinstance(op, ops.IntegerConv):
-        if float(op.scales.max()) * site.inputs[0].scale >= 256 * grid.scale:
-            yield "its output range is too narrow beside its input's and its weights'; check the calibration data"
-        if op.weight[0].numel() > SAFE_FAN_IN and 255 * int(op.weight.abs().sum((1, 2, 3)).max()) >= 2**31 - 2**29:
-            yield "its sums could overflow int32; pool before it"
+    padded = isinstance(op, ops.Conv | ops.MaxPool) and is_padded(op.windows) and op.windows
+    if padded and not all(map(Window.is_same, padded, site.input_shape[1:3])):
+        yield "its padding is neither SAME nor VALID"
+    if isinstance(op, ops.IntegerConv) and _could_overflow(op):
+        yield "its sums could overflow int32; pool before it"
+    if 2 * grid.scale <= op.smallest_scales(site)[1]:
+        yield "its output range is too narrow beside its inputs'; check the calibration data and its normalisation"
     if isinstance(op, ops.Softmax) and not is_final(graph, node):
         yield "a softmax inside a model is not exact"
     if profile == "coral" and not op.on_coral:

@@ -137,6 +137,11 @@ def to_pixels(inputs: np.ndarray) -> np.ndarray:
     return inputs.view(np.uint8) ^ np.uint8(128)
 
 
+def softmax(logits: np.ndarray) -> np.ndarray:
+    powers = np.exp(logits - logits.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
 class Bundle:
     """A gate and its experts. `models` holds, by file name, anything that runs a file as `Model` does."""
 
@@ -194,9 +199,8 @@ class Bundle:
             raise BundleError(f"Images must be uint8 of shape (N, {wanted}), not {images.dtype} of {images.shape}.")
         routed = [self.route(x) for x in to_int8(np.ascontiguousarray(images))[:, None]]
         scores = np.array([mixed for mixed, _ in routed], np.int8).reshape(len(images), len(self.labels))
-        logits = scores * float(self.manifest["logit_scale"])
-        powers = np.exp(logits - logits.max(1, keepdims=True))
-        return Prediction(scores.argmax(1), powers / powers.sum(1, keepdims=True), [ran for _, ran in routed], scores)
+        probabilities = softmax(scores * float(self.manifest["logit_scale"]))
+        return Prediction(scores.argmax(1), probabilities, [ran for _, ran in routed], scores)
 
 
 if __name__ == "__main__":

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from moelite.firmware_harness.routing import NEVER, Paths
-from moelite.firmware_harness.runner import BundleError
+from moelite.firmware_harness.runner import BundleError, softmax
 
 MOST_COMBINATIONS = 200_000
 MOST_LEVELS = 96
 STANDARD_ERRORS = 2.5  # kept below a MAC budget, as other images will route a little differently
-# An expert's MACs must buy this much merit: 0.01 points for running the dearest path on a tenth of the images.
-PRICE = 0.001
+# Few images are in dispute, so merit counted from their labels alone is mostly noise. It is steadied by what all the
+# experts together believe, and by how near the probabilities come, which also moves where no answer does.
+LABEL_SHARE, NEARNESS_WEIGHT = 0.25, 0.25
+PRICE = 0.001  # in merit, of running the dearest path on every image
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,10 @@ class Choice:
 class Table:
     """Accuracy, merit and cost under every combination of thresholds, for one order of the experts."""
 
-    def __init__(self, paths: Paths, order: str, labels: np.ndarray, belief: np.ndarray, early_stop: bool) -> None:
-        self.order, margins = order, paths.margins
+    def __init__(self, manifest: dict[str, Any], outputs: Sequence[np.ndarray], labels: np.ndarray, order: str) -> None:
+        routing, scale = manifest["routing"], manifest["logit_scale"]
+        paths = Paths.of(manifest, outputs, order, len(routing["thresholds"]))
+        self.order, margins, early_stop = order, paths.margins, routing["early_stop"]
         count = min(MOST_LEVELS, int(MOST_COMBINATIONS ** (1 / margins.shape[1])))
         shares = np.linspace(0, 1, count - 2) ** 2  # finer where few images go on
         self.levels = [
@@ -42,9 +46,11 @@ class Table:
         self.macs = self._mean(paths.macs)
         variance = np.maximum(self._mean(paths.macs.astype(float) ** 2) - self.macs**2, 0)
         self.safe_macs = self.macs + STANDARD_ERRORS * np.sqrt(variance / len(labels))
-        # Labels alone are noisy, as few images are in dispute. The whole ensemble's belief steadies them.
-        believed = self._mean(np.take_along_axis(belief, answers, 1))
-        self.merit = (self.accuracy / 100 + believed) / 2 - PRICE * self.macs / paths.macs.max()
+        truth = (1 - LABEL_SHARE) * softmax(np.mean(outputs[1:], 0) * scale)
+        truth[np.arange(len(labels)), labels] += LABEL_SHARE
+        distance = ((softmax(paths.scores * scale) - truth[:, None]) ** 2).sum(2)
+        merit = np.take_along_axis(truth, answers, 1) - NEARNESS_WEIGHT * distance
+        self.merit = self._mean(merit - PRICE * paths.macs / paths.macs.max())
 
     def _mean(self, per_step: np.ndarray) -> np.ndarray:
         """An image reaches a step if each margin so far is within its threshold: a cumulative histogram."""
@@ -70,16 +76,9 @@ class Dial:
     """The trade between cost and accuracy that stored outputs allow: the gate's first, then each expert's."""
 
     def __init__(self, manifest: dict[str, Any], outputs: Sequence[np.ndarray], labels: np.ndarray) -> None:
-        routing = manifest["routing"]
-        logits = np.mean(outputs[1:], 0) * manifest["logit_scale"]
-        powers = np.exp(logits - logits.max(1, keepdims=True))
-        belief, top_k = powers / powers.sum(1, keepdims=True), len(routing["thresholds"])
         # The cheap-first order stands first, so the gate's must beat it. Plain top-k has no use for a fixed one.
-        orders = ("fixed", "gate") if routing["early_stop"] else ("gate",)
-        self.tables = [
-            Table(Paths.of(manifest, outputs, order, top_k), order, labels, belief, routing["early_stop"])
-            for order in orders
-        ]
+        orders = ("fixed", "gate") if manifest["routing"]["early_stop"] else ("gate",)
+        self.tables = [Table(manifest, outputs, labels, order) for order in orders]
 
     @property
     def least_macs(self) -> float:

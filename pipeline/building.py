@@ -97,7 +97,9 @@ def build(
         staging = workspace.new_staging()
         with console.status("Fitting the thresholds, simulating the test split and checking the files"):
             write_bundle(staging, gate, experts, dataset, recipe, budget, seed)
-            result = check(staging, ["host", "tflm"] if (max_ram or profile == "mcu") and tflm.is_installed() else "host")
+            result = check(
+                staging, ["host", "tflm"] if (max_ram or profile == "mcu") and tflm.is_installed() else "host"
+            )
         if not result.holds:
             faults = result.errors + [fault for entry in result.targets for fault in entry["faults"]]
             raise BuildError(f"The new bundle failed its check, and was left in {staging}: {faults[0]}")

@@ -13,7 +13,7 @@ Weighted = nn.Conv1d | nn.Conv2d | nn.Linear
 # Upper bounds on what the flatbuffer adds to the weights.
 BYTES_PER_CHANNEL, BYTES_PER_LAYER, BYTES_PER_FILE = 20, 520, 900
 # What TFLite Micro keeps in its arena beside the tensors, on a 64-bit machine.
-RAM_PER_CHANNEL, RAM_PER_LAYER, RAM_FOR_ROUTING = 8, 400, 9000
+RAM_PER_CHANNEL, RAM_PER_LAYER, RAM_PER_NETWORK, RAM_FOR_ROUTING = 8, 260, 700, 9200
 IMAGE_COPIES = 5  # one for each subgraph that hands the image on
 
 
@@ -59,7 +59,7 @@ def layer_sizes(model: nn.Module, shape: tuple[int, ...]) -> dict[nn.Module, Lay
 
 
 def total_cost(layers: Iterable[LayerSize]) -> Cost:
-    macs, size, peak, bookkeeping, skipped = 0, BYTES_PER_FILE, 0.0, 0, 0
+    macs, size, peak, bookkeeping, skipped = 0, BYTES_PER_FILE, 0.0, RAM_PER_NETWORK, 0
     for layer in layers:
         weights = layer.inputs * layer.outputs * layer.taps
         macs += weights * layer.positions
@@ -67,7 +67,9 @@ def total_cost(layers: Iterable[LayerSize]) -> Cost:
         bookkeeping += RAM_PER_CHANNEL * layer.outputs + RAM_PER_LAYER
         channels = layer.outputs if layer.groups > 1 == layer.inputs else layer.inputs * layer.groups
         read, written = channels * layer.input_cells, layer.outputs * layer.positions
-        if layer.positions < layer.input_cells:  # it needs a padded copy, and starts a stage whose skips hold its output
+        if (
+            layer.positions < layer.input_cells
+        ):  # it needs a padded copy, and starts a stage whose skips hold its output
             padded = channels * (math.sqrt(layer.input_cells) + 1) ** 2
             peak, skipped = max(peak, padded + max(read, written)), written
         else:
@@ -84,6 +86,6 @@ def arena_beside_activations(costs: Sequence[Cost], shape: tuple[int, ...]) -> f
 
 
 def arena(costs: Sequence[Cost], shape: tuple[int, ...]) -> float:
-    """The arena of the single file of these networks. While it loads, it needs about its bookkeeping once more."""
+    """The arena of the single file of these networks. While it loads, it needs room for its plans instead of its tensors."""
     loading = RAM_FOR_ROUTING + sum(cost.bookkeeping for cost in costs) / 2 - IMAGE_COPIES * math.prod(shape)
     return arena_beside_activations(costs, shape) + max(loading, *(cost.activations for cost in costs))

@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import math
+from collections.abc import Set
 from dataclasses import replace
 
 import torch
@@ -17,6 +18,10 @@ from moelite.pipeline.training import Objective, Run, fit
 
 PRUNING_SHARE = 0.75  # of the stage's steps; in the rest the network recovers
 RESOLUTION = 512  # of the search for the sparsity that meets a cost
+CLOSE_ENOUGH = 0.95  # of a MAC limit
+
+Ranking = list[tuple[Tensor, Tensor]]
+Block = tuple[int, int]  # a group, and how many of its channels are gone once the block is
 
 
 def scheduled_sparsity(step: int, initial: float, final: float, start: int, updates: int, interval: int) -> float:
@@ -51,14 +56,15 @@ class GradualPruning(Objective):
     def _alive_by_group(self) -> tuple[Tensor, ...]:
         return self.alive.cpu().split([group.count for group in self.groups]) if self.groups else ()
 
-    def _ranked(self) -> list[tuple[Tensor, Tensor]]:
+    def _ranked(self) -> Ranking:
         """For each group, its magnitudes relative to their mean, from the smallest, and whose they are."""
         ranked = []
         for group, alive in zip(self.groups, self._alive_by_group(), strict=True):
             sizes = magnitudes(group)
             relative = torch.where(alive, sizes / sizes[alive].mean().clamp(min=1e-300), -1)
-            ranked.append(tuple(relative.sort(stable=True)))
-        return ranked  # type: ignore[return-value]
+            ordered = relative.sort(stable=True)
+            ranked.append((ordered.values, ordered.indices))
+        return ranked
 
     def _cuts(self, count: int) -> list[int]:
         """How many channels a layer may lose: it keeps a multiple of `multiple`, and never collapses."""
@@ -66,8 +72,8 @@ class GradualPruning(Objective):
         fewest = step * max(1, math.ceil(self.settings.min_kept * count / step))
         return [0, *(count - kept for kept in reversed(range(fewest, count, step)))]
 
-    def _choose(self, ranked: list[tuple[Tensor, Tensor]], sparsity: float, final: float) -> list[Tensor]:
-        """The channels that stay alive at this sparsity, on the way to `final`."""
+    def _choose(self, ranked: Ranking, sparsity: float, final: float, kept: Set[Block] = frozenset()) -> list[Tensor]:
+        """The channels that stay alive at this sparsity, on the way to `final`. The blocks `kept` are passed over."""
         own_share = min(self.settings.classifier_sparsity, final) * (sparsity / final if final else 0)
         removed, blocks = [0] * len(self.groups), []
         for at, (group, (sizes, _)) in enumerate(zip(self.groups, ranked, strict=True)):
@@ -75,6 +81,7 @@ class GradualPruning(Objective):
             if group.in_classifier:
                 removed[at] = max(cut for cut in cuts if cut <= own_share * group.count + 1e-9)
             else:
+                cuts = list(itertools.takewhile(lambda cut, at=at: (at, cut) not in kept, cuts))  # type: ignore[misc]
                 blocks += [(float(sizes[start:end].mean()), at, end) for start, end in itertools.pairwise(cuts)]
         left = sparsity * sum(group.count for group in self.groups if not group.in_classifier)
         for _, at, end in sorted(blocks):
@@ -96,14 +103,25 @@ class GradualPruning(Objective):
     def smallest_cost(self) -> Cost:
         return self._cost(self._choose(self._ranked(), 1, 1))
 
-    def _final_sparsity(self, ranked: list[tuple[Tensor, Tensor]]) -> float:
+    def _target(self, ranked: Ranking) -> tuple[float, set[Block]]:
+        """The final sparsity, and the dear blocks to keep because losing them would fall far below the limit."""
+        kept: set[Block] = set()
         if (limit := self.limit) is None:
-            return self.settings.sparsity
+            return self.settings.sparsity, kept
 
-        def fits(notch: int) -> bool:
-            return self._cost(self._choose(ranked, notch / RESOLUTION, notch / RESOLUTION)).within(limit)
+        def at_notch(notch: int, kept: set[Block]) -> list[Tensor]:
+            return self._choose(ranked, notch / RESOLUTION, notch / RESOLUTION, kept)
 
-        return bisect.bisect_left(range(RESOLUTION), True, key=fits) / RESOLUTION
+        while True:
+            notch = bisect.bisect_left(
+                range(RESOLUTION), True, key=lambda n: self._cost(at_notch(n, kept)).within(limit)
+            )
+            before, after = at_notch(max(notch - 1, 0), kept), at_notch(notch, kept)
+            last = {(at, int((~alive).sum())) for at, alive in enumerate(after) if not alive.equal(before[at])}
+            overshoots = self._cost(after).macs < CLOSE_ENOUGH * limit.macs < self._cost(before).macs
+            if not overshoots or last <= kept or not self._cost(at_notch(RESOLUTION, kept | last)).within(limit):
+                return notch / RESOLUTION, kept
+            kept |= last
 
     @torch.no_grad()
     def after_step(self, step: int, steps: int) -> None:
@@ -112,10 +130,10 @@ class GradualPruning(Objective):
         interval = span // updates
         if self.groups and step % interval == 0 and step <= updates * interval:
             ranked = self._ranked()
-            final = self._final_sparsity(ranked)
+            final, kept = self._target(ranked)
             initial = min(self.settings.initial_sparsity, final)
             sparsity = scheduled_sparsity(step, initial, final, 0, updates, interval)
-            self.alive.copy_(torch.cat(self._choose(ranked, sparsity, final)))
+            self.alive.copy_(torch.cat(self._choose(ranked, sparsity, final, kept)))
             self._masks = None
         if self._masks is None:
             self._masks = masks(self.groups, self._alive_by_group())

@@ -16,6 +16,7 @@ from moelite.pipeline.recipe import Family, Network, Recipe
 WIDTHS = [2 * 1.04**step for step in range(107)]  # 2 to 128
 DETAIL_MACS_PER_PIXEL = 1000  # with fewer, a first layer at full resolution costs more than it gives
 SMALL_SIDE = 16
+ACTIVATIONS_SHARE = 0.25  # of a RAM budget. Only early layers reach it, so the later ones can stay wide.
 MACS_MARGIN = 4 / 3  # a file may have more: lowering for XNNPACK can turn three taps into four
 
 Budget = dict[str, float | None]  # max_macs, max_size and max_ram
@@ -29,9 +30,10 @@ class Design:
     width: float
     depth: int
     detailed: bool
+    max_activations: float
 
     def make(self) -> Backbone:
-        return make_backbone(self.family, self.shape, self.classes, self.width, self.depth, self.detailed)
+        return make_backbone(**vars(self))
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,12 @@ def _cost(design: Design) -> Cost:
         return measure(design.make(), design.shape)
 
 
-def _widest(network: Network, shape: tuple[int, int, int], outputs: int, macs: float) -> Design:
+def _widest(network: Network, shape: tuple[int, int, int], outputs: int, macs: float, activations: float) -> Design:
     """The widest design within the MACs, or else the narrowest."""
     detailed = max(shape[1:]) < SMALL_SIDE or macs >= DETAIL_MACS_PER_PIXEL * shape[1] * shape[2]
-    designs = [Design(network.backbone, shape, outputs, width, network.depth, detailed) for width in WIDTHS]
+    designs = [
+        Design(network.backbone, shape, outputs, width, network.depth, detailed, activations) for width in WIDTHS
+    ]
     return designs[max(0, bisect.bisect_right(designs, macs, key=lambda design: _cost(design).macs) - 1)]
 
 
@@ -74,11 +78,15 @@ def _before_pruning(design: Design, limit: Cost, recipe: Recipe) -> Design:
 def plan_sizes(recipe: Recipe, shape: tuple[int, int, int], classes: int, budget: Budget) -> Plan:
     """Each network gets its `cost` times the mean MACs; all shrink, the largest most, until the budget holds."""
     mean_macs = budget["max_macs"] or recipe.macs_per_pixel * shape[1] * shape[2]
+    activations = ACTIVATIONS_SHARE * (budget["max_ram"] or math.inf)
     experts = sorted(recipe.experts, key=lambda expert: expert.cost)
 
     def designs(allowance: float) -> list[Design]:
         sized = [(recipe.gate, classes + len(experts)), *((expert, classes) for expert in experts)]
-        return [_widest(n, shape, outputs, mean_macs * min(n.cost, allowance * n.cost**0.5)) for n, outputs in sized]
+        return [
+            _widest(n, shape, outputs, mean_macs * min(n.cost, allowance * n.cost**0.5), activations)
+            for n, outputs in sized
+        ]
 
     def exceeded(allowance: float) -> dict[str, float]:
         gate, *others = costs = list(map(_cost, designs(allowance)))

@@ -1,7 +1,79 @@
+import os
+import shutil
+
+import numpy as np
 import pytest
 import torch
+from bundles import LABELS, THREE_EXPERTS
+
+from moelite.firmware_harness import CheckError, setup
+from moelite.firmware_harness.environments import python_of
+from moelite.pipeline import build, load_data
 
 
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_home(request):
+    """Environments are kept between runs, apart from the user's own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MOELITE_HOME", os.environ.get("MOELITE_HOME") or str(request.config.cache.mkdir("home")))
+        patch.setenv("COLUMNS", "200")
+        yield
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return load_data("digits")
+
+
+@pytest.fixture(scope="session")
+def tinted(digits, tmp_path_factory):
+    """An .npz of coloured digits that are wider than high, with labels that would break careless quoting."""
+    arrays = {"label_names": np.array(LABELS)}
+    for name, split in (("train", digits.train), ("val", digits.validation), ("test", digits.test)):
+        wide = np.pad(split.images.numpy(), ((0, 0), (0, 0), (1, 1), (0, 0)))
+        arrays |= {f"{name}_images": (wide * [1, 0.8, 0.5]).astype(np.uint8), f"{name}_labels": split.labels.numpy()}
+    path = tmp_path_factory.mktemp("data") / "tinted.npz"
+    np.savez(path, **arrays)
+    return path
+
+
+@pytest.fixture(scope="session")
+def built(tinted, tmp_path_factory):
+    out = tmp_path_factory.mktemp("built") / "bundle"
+    build(tinted, out, THREE_EXPERTS, max_macs="90k", quiet=True)
+    return out
+
+
+@pytest.fixture
+def bundle(built, tmp_path):
+    """A copy to change, at a path that would break careless quoting."""
+    return shutil.copytree(built, tmp_path / """it's a "bundle" $(touch hit)""", ignore=shutil.ignore_patterns(".*"))
+
+
+@pytest.fixture(scope="session")
+def test_images(tinted):
+    return np.load(tinted)["test_images"]
+
+
+@pytest.fixture(scope="session")
+def environment(own_home):
+    """The Python of a tool's environment, which is made on first use."""
+
+    def python(tool):
+        try:
+            return python_of(tool)
+        except CheckError:
+            pass
+        try:
+            return setup(tool, os.environ.get(f"PYTHON_FOR_{tool.upper().replace('-', '_')}"))
+        except CheckError as error:
+            if os.environ.get("CI") or "needs Python" not in str(error):
+                raise
+            pytest.skip(str(error))
+
+    return python

@@ -1,5 +1,7 @@
 """Arithmetic with tensors, constants and numbers."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -35,6 +37,10 @@ def _apply(op: ops.Add | ops.Mul, a: Operand, b: Operand) -> Value:
     shape = np.broadcast_shapes(a.shape, constant.shape)
     if shape != a.shape:
         return _combine(op, a, as_value(constant))
+    if (
+        a.order is not None and constant.numel() == math.prod(a.shape) == a.shape[-1]
+    ):  # a flattened map: each cell becomes a channel
+        a = a.map(lambda node: compose.reshape(node, (1, 1, 1, constant.numel())))
     aligned = a.align(constant)
     if aligned.shape[1:3] != (1, 1):
         return a.map(lambda node: Node(op, node, Node(ops.Constant(aligned))))

@@ -41,6 +41,7 @@ def _round_table(real: Tensor, grid: Grid, kernels: Kernels) -> Tensor:
 class Logistic(Unary):
     own_kernels = ("tflm",)
     fixed_grid = Grid(1 / 256, -128)
+    smallest_input_scale = 2.0**-24
 
     def real(self, *inputs: Tensor) -> Tensor:
         return inputs[0].sigmoid()
@@ -128,15 +129,13 @@ class Softmax(Op):
     """Over the last axis. The runtimes differ by a step, so it is only ever written at an output."""
 
     fixed_grid = Grid(1 / 256, -128)
+    smallest_input_scale = 2.0**-24
 
     def real(self, *inputs: Tensor) -> Tensor:
         return inputs[0].softmax(-1)
 
     def integer(self, site: Site, kernels: Kernels, *inputs: Tensor) -> Tensor:
         return (self.real(inputs[0].double() * site.inputs[0].scale) / site.output.scale).round()
-
-    def smallest_scales(self, site: Site) -> tuple[float, float]:
-        return 2.0**-20, 0.0  # the fixed-point kernels abort on far smaller ones
 
     def write(self, site: Site, out: "Operator") -> None:
         out.emit("SOFTMAX", 2, out.inputs, "Softmax", {"beta": 1.0})

@@ -21,12 +21,19 @@ class Site:
     inputs: tuple[Grid, ...]
     output: Grid
     clamp: Interval
-    input_shape: Shape
+    input_shapes: tuple[Shape, ...]
+
+    @property
+    def input_shape(self) -> Shape:
+        return self.input_shapes[0]
 
     @property
     def activation(self) -> str:
         """The fused activation. Any other bound of the clamp is an end of the output's grid."""
-        return "RELU6" if self.clamp == RELU6 else "RELU" if self.clamp[0] == 0 else "NONE"
+        # The kernels refuse a RELU6 whose 6 is far beyond the grid.
+        return (
+            "RELU6" if self.clamp == RELU6 and self.output.interval[1] > 6 else "RELU" if self.clamp[0] == 0 else "NONE"
+        )
 
 
 class Op:
@@ -37,6 +44,7 @@ class Op:
     per_channel: ClassVar[bool] = False  # does the same to each channel, alone
     on_coral: ClassVar[bool] = True
     own_kernels: ClassVar[tuple[Kernels, ...]] = ()  # beside XNNPACK, the sets that differ from the reference
+    smallest_input_scale: ClassVar[float] = 0.0  # below which the fixed-point kernels abort or go wrong
     fixed_grid: ClassVar[Grid | None] = None
 
     def shape(self, *inputs: Shape) -> Shape:
@@ -49,7 +57,7 @@ class Op:
         raise NotImplementedError
 
     def smallest_scales(self, site: Site) -> tuple[float, float]:
-        """The least scale of each input, and of the output, that the runtimes accept beside the others."""
+        """Beside the others: the least input scale with which XNNPACK takes it, and twice the least output scale."""
         return 0.0, 0.0
 
     def integer(self, site: Site, kernels: Kernels, *inputs: Tensor) -> Tensor:

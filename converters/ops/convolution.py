@@ -122,6 +122,9 @@ class Conv(Op):
 class IntegerConv(Conv):
     scales: Tensor
 
+    def smallest_scales(self, site: Site) -> tuple[float, float]:
+        return 0.0, site.inputs[0].scale * float(self.scales.max()) / 128
+
     def integer(self, site: Site, kernels: Kernels, *inputs: Tensor) -> Tensor:
         sums = self._accumulate(inputs[0])
         if kernels == "xnnpack":

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from moelite.converters.arithmetic import rescale
+from moelite.converters.grid import Grid
 from moelite.converters.ops.base import Kernels, Op, Shape, Site
 
 if TYPE_CHECKING:
@@ -54,6 +55,11 @@ class Binary(Op):
         return np.broadcast_shapes(*inputs)
 
 
+def _is_negligible(operand: Grid, output: Grid) -> bool:
+    """Its whole range is under a third of one step of the sum. XNNPACK refuses such an operand, so it counts as 0."""
+    return operand.scale < output.scale / 1000
+
+
 class Add(Binary):
     sign: ClassVar[int] = 1
 
@@ -61,22 +67,29 @@ class Add(Binary):
         return inputs[0].add(inputs[1], alpha=self.sign)
 
     def smallest_scales(self, site: Site) -> tuple[float, float]:
-        return site.output.scale / 1000, max(grid.scale for grid in site.inputs) / 128
+        return 0.0, max(grid.scale for grid in site.inputs) / 128
 
     def integer(self, site: Site, kernels: Kernels, *inputs: Tensor) -> Tensor:
-        a, b = inputs[0].long(), inputs[1].long() * self.sign
-        ratios = [float(f32(grid.scale) / f32(site.output.scale)) for grid in site.inputs]
-        if kernels == "xnnpack" and all(2**-10 <= ratio < 256 for ratio in ratios):
+        dropped = [_is_negligible(grid, site.output) for grid in site.inputs]
+        a, b = (x.long() * (not drop) for x, drop in zip(inputs, dropped, strict=True))
+        scales = [(site.output if drop else grid).scale for grid, drop in zip(site.inputs, dropped, strict=True)]
+        ratios = [float(f32(scale) / f32(site.output.scale)) for scale in scales]
+        if kernels == "xnnpack":
             bits = 21 - math.frexp(max(ratios))[1]
-            return (a * round(ratios[0] * 2**bits) + b * round(ratios[1] * 2**bits) + (1 << (bits - 1))) >> bits
-        common = 2 * max(grid.scale for grid in site.inputs)
-        first = rescale(a << 20, site.inputs[0].scale / common)
-        second = rescale(inputs[1].long() << 20, site.inputs[1].scale / common) * self.sign
-        return rescale(first + second, common / (2**20 * site.output.scale))
+            total = a * round(ratios[0] * 2**bits) + self.sign * b * round(ratios[1] * 2**bits)
+            return (total + (1 << (bits - 1))) >> bits
+        common = 2 * max(scales)
+        total = rescale(a << 20, scales[0] / common) + self.sign * rescale(b << 20, scales[1] / common)
+        return rescale(total, common / (2**20 * site.output.scale))
 
     def write(self, site: Site, out: "Operator") -> None:
-        name = type(self).__name__
-        out.emit(name.upper(), 2, out.inputs, name, {"fusedActivationFunction": site.activation})
+        operands, name = list(out.inputs), type(self).__name__
+        for place, grid in enumerate(site.inputs):
+            if _is_negligible(grid, site.output):
+                zero = out.constant(np.zeros(1, np.int8), [site.output.scale / grid.scale / 2])
+                operands[place] = out.scratch(np.int8, site.input_shapes[place], site.output)
+                out.emit("MUL", 2, [out.inputs[place], zero], "Mul", output=operands[place])
+        out.emit(name.upper(), 2, operands, name, {"fusedActivationFunction": site.activation})
 
 
 class Sub(Add):
@@ -95,7 +108,7 @@ class Mul(Binary):
     def integer(self, site: Site, kernels: Kernels, *inputs: Tensor) -> Tensor:
         first, second = (grid.scale for grid in site.inputs)
         ratio = float(f32(first) * f32(second) / f32(site.output.scale))
-        if kernels == "xnnpack" and 2**-16 <= ratio < 256:
+        if kernels == "xnnpack" and ratio >= 2**-16:
             return (self.real(*inputs).float() * ratio).round()
         return rescale(self.real(*inputs), ratio if kernels == "tflite-runtime" else first * second / site.output.scale)
 

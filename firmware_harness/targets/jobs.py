@@ -17,7 +17,11 @@ from moelite.firmware_harness.targets.base import Measurement, Options, call, la
 
 # The whole remote command. The job comes on standard input, so no user's text meets a shell, and it leaves nothing.
 BOOTSTRAP = """
-import io, sys, tempfile, zipfile
+import io, os, sys, tempfile, zipfile
+def fail(kind, error, _):
+    print(" ".join(str(error).split()) or kind.__name__, file=sys.stderr, flush=True)
+    os._exit(1)
+sys.excepthook = fail
 sys.path = [entry for entry in sys.path if entry]
 job = zipfile.ZipFile(io.BytesIO(sys.stdin.buffer.read()))
 with tempfile.TemporaryDirectory(prefix="moelite") as folder:

@@ -1,0 +1,8 @@
+cmake_minimum_required(VERSION 3.16)
+project(firmware CXX)
+add_compile_options(-Wall -Wextra -Werror -trigraphs)
+add_library(tensorflow-microlite INTERFACE)
+target_include_directories(tensorflow-microlite INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+add_subdirectory(${EXPORT} moelite)
+add_executable(firmware main.cc)
+target_link_libraries(firmware moelite)

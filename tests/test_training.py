@@ -1,0 +1,56 @@
+import copy
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+from moelite.pipeline import BuildError, Run, Training, accuracy, make_backbone, train
+from moelite.pipeline.backbones import FAMILIES
+from moelite.pipeline.training import Objective
+
+SHORT = Training(epochs=3, batch_size=64)
+
+
+def same_weights(a, b):
+    return all(map(torch.equal, a.state_dict().values(), b.state_dict().values()))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_learns(digits, family):
+    assert (
+        accuracy(
+            train(make_backbone(family, digits.shape, 10, 24), digits, Training(epochs=10, batch_size=64)),
+            digits.validation,
+        )
+        > 90
+    )
+
+
+def test_the_seed_decides_everything(digits):
+    model = nn.Sequential(make_backbone("plain", digits.shape, 10), nn.Dropout(0.1))
+    first, again, other = (train(copy.deepcopy(model), digits, SHORT, Run(seed)) for seed in (1, 1, 2))
+    assert same_weights(first, again) and not same_weights(first, other)
+
+
+def test_a_checkpoint_serves_only_the_same_work(digits, tmp_path, monkeypatch):
+    model, run, steps = make_backbone("plain", digits.shape, 10), Run(checkpoints=tmp_path), []
+    monkeypatch.setattr(Objective, "after_step", lambda self, step, total: steps.append(step))
+    first = train(copy.deepcopy(model), digits, SHORT, run)
+    assert same_weights(train(copy.deepcopy(model), digits, SHORT, run), first) and len(steps) == 60
+    train(copy.deepcopy(model), replace(digits, train=digits.train[1:]), SHORT, run)
+    assert len(steps) == 120
+
+
+def test_a_diverging_loss_stops(digits):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 10), nn.Linear(10, 10))
+    with pytest.raises(BuildError, match="diverged"):
+        train(model, digits, Training(epochs=1, learning_rate=1e30))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_on_cuda(digits):
+    model = train(
+        make_backbone("mobile", digits.shape, 10, 24), digits, Training(epochs=10), Run(device=torch.device("cuda"))
+    )
+    assert accuracy(model, digits.validation) > 85
