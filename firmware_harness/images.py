@@ -22,8 +22,13 @@ def prepare_image(image: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
         image = Image.fromarray(np.round(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    fitted = ImageOps.fit(image.convert("RGB" if channels == 3 else "L"), (width, height), Image.Resampling.BILINEAR)
-    return np.asarray(fitted).reshape(shape)
+    (across, down), ratio = image.size, width / height
+    left, top = (across - min(across, ratio * down)) / 2, (down - min(down, across / ratio)) / 2
+    # Across and then down, in two calls: in one, the order and so the rounding depend on Pillow's release.
+    image = image.convert("RGB" if channels == 3 else "L")
+    image = image.resize((width, down), Image.Resampling.BILINEAR, (left, 0, across - left, down))
+    image = image.resize((width, height), Image.Resampling.BILINEAR, (0, top, width, down - top))
+    return np.asarray(image).reshape(shape)
 
 
 def read_image(path: str | Path, shape: tuple[int, ...]) -> np.ndarray:

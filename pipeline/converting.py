@@ -39,19 +39,18 @@ def _float_outputs(model: nn.Module, inputs: Tensor) -> list[Tensor]:
     return [torch.cat([y if y.ndim > 1 and len(y) == 1 else y[None] for y in ys]) for ys in zip(*runs, strict=True)]
 
 
-def _as_in_file(real: Sequence[Tensor], shapes: Sequence[Sequence[int]]) -> list[Tensor]:
-    laid_out = [
-        file_layout(y) if y.ndim == 4 or y.shape[2:] == tuple(s[1:-1]) != tuple(s[2:]) else y
-        for y, s in zip(real, shapes, strict=True)
-    ]
-    return [y.reshape(len(y), *shape[1:]) for y, shape in zip(laid_out, shapes, strict=True)]
+def _as_onnx2tf_left_it(real: Tensor, actual: np.ndarray, grid: Grid) -> np.ndarray:
+    """It puts an output's channels last or leaves them, as suits the graph; take the form that its file has."""
+    forms = [in_steps(y, grid) for y in (real, file_layout(real)) if y.shape == actual.shape]
+    return min(forms, key=lambda y: np.abs(y - actual).sum(), default=in_steps(real, grid))
 
 
 def _directly(model: nn.Module, inputs: Inputs, profile: Profile) -> tuple[QuantizedModel, Parity, dict[str, Any]]:
     quantised = converters.convert(model, inputs.batches(), profile)
     checked = inputs.sample(max(FEWEST_CHECKED, min(MOST_CHECKED, int(CHECKED_MACS / max(quantised.macs, 1)))))
     x = quantised.quantize(checked)
-    real = _as_in_file(_float_outputs(model, checked), [node.shape for node in quantised.graph.outputs])
+    pairs = zip(_float_outputs(model, checked), quantised.graph.outputs, strict=True)
+    real = [(file_layout(y) if y.ndim == 4 else y).reshape(-1, *node.shape[1:]) for y, node in pairs]
     facts = {"mean_macs": quantised.macs, "layer_noise": converters.layer_noise(quantised, checked[:2])}
     return quantised, Parity(x, None, [expectation(quantised, x, real)]), facts
 
@@ -62,12 +61,10 @@ def _via_onnx2tf(model: nn.Module | Path, inputs: Inputs) -> tuple[bytes, Parity
     if floats := float_tensors(content):
         raise ConversionError(f"onnx2tf left a float tensor, {floats[0]}. Replace the layer that makes it.")
     interpreter = Model(content).interpreter
-    outputs = interpreter.get_output_details()
     x = Grid(*interpreter.get_input_details()[0]["quantization"]).quantise(file_layout(checked)).contiguous().numpy()
-    real = _as_in_file(
-        real if isinstance(model, Path) else _float_outputs(model, checked), [d["shape"] for d in outputs]
-    )
-    steps = [in_steps(y, Grid(*details["quantization"])) for y, details in zip(real, outputs, strict=True)]
+    grids = [Grid(*details["quantization"]) for details in interpreter.get_output_details()]
+    real = real if isinstance(model, Path) else _float_outputs(model, checked)
+    steps = list(map(_as_onnx2tf_left_it, real, _run(content, x), grids))
     return content, Parity(x, None, [Expected(steps, {}, [0] * len(steps))])
 
 

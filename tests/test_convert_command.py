@@ -206,7 +206,7 @@ def test_the_second_route(tmp_path, tinted, environment):
     (verdict,) = result.targets[0]["kernels"].values()
     assert result.holds and not verdict["exact"] and verdict["files"]["a.tflite"]["float_decibels"] > 15
     content = (tmp_path / "a.tflite").read_bytes()
-    assert not float_tensors(content) and shapes(tmp_path / "a.tflite") == [(1, 8, 10, 3), (1, 5), (1, 6, 8, 2)]
+    assert not float_tensors(content) and shapes(tmp_path / "a.tflite") == [(1, 8, 10, 3), (1, 5), (1, 2, 6, 8)]
     (tmp_path / "a.tflite").write_bytes(spoiled(content))
     assert check(tmp_path / "a.tflite").exit_code == 1
 

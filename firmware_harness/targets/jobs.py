@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import zipfile
 from collections.abc import Sequence
 from importlib import resources
@@ -31,7 +32,8 @@ with tempfile.TemporaryDirectory(prefix="moelite") as folder:
 sys.path.pop(0)
 probe.main(job)
 """
-SIMULATED_XNNPACK = (2, 5)  # LiteRT from this release on
+# The releases whose kernels PyTorch simulates. Others differ: tflite-runtime 2.11 rounds MEAN in another way.
+SIMULATED_LITERT, SIMULATED_CLASSIC = (2, 5), (2, 14)
 
 
 def make_job(subject: Subject, kernels: Sequence[str], options: Options) -> dict[str, Any]:
@@ -45,13 +47,15 @@ def make_job(subject: Subject, kernels: Sequence[str], options: Options) -> dict
 def _true_name(kernels: str, facts: dict[str, Any]) -> str:
     """The kernel set that the runtime really used."""
     package, _, version = facts["runtime"].partition(" ")
+    release = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    is_litert = package == "ai_edge_litert" and release >= SIMULATED_LITERT
     if kernels == "reference":
-        return "reference" if package == "ai_edge_litert" else "tflite-runtime"
+        is_classic = package == "tflite_runtime" and release == SIMULATED_CLASSIC
+        return "reference" if is_litert else "tflite-runtime" if is_classic else "other-reference"
     if kernels != "default":
         return kernels
-    known = package == "ai_edge_litert" and tuple(map(int, version.split(".")[:2])) >= SIMULATED_XNNPACK
     delegated = any(about["partitions"] for about in facts["files"].values())
-    return "xnnpack" if known and delegated else "older-xnnpack" if delegated else "optimised"
+    return "xnnpack" if is_litert and delegated else "other-xnnpack" if delegated else "optimised"
 
 
 def to_measurement(facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> Measurement:
