@@ -12,7 +12,9 @@ SUITES = {
         "resnet18@64", "densenet121@64", "inception_v3@96", "mobilenet_v2@96", "mobilenet_v3_small@96",
         "efficientnet_b0@96", "shufflenet_v2_x0_5@96", "squeezenet1_1@96",
     ],
-    "others": ["mnasnet1_0@128", "regnet_y_400mf@128", "googlenet@128", "shufflenet_v2_x1_0@160", "mobilenet_v3_large@160"],
+    "others": [
+        "mnasnet1_0@128", "regnet_y_400mf@128", "googlenet@128", "shufflenet_v2_x1_0@160", "mobilenet_v3_large@160",
+    ],
     "pretrained": ["timm/resnet18.a1_in1k@224", "timm/resnet50.a1_in1k@224"],
 }  # fmt: skip
 

@@ -56,7 +56,7 @@ class TracedTensors:
         for place, tensor in enumerate(result if isinstance(result, list | tuple) else [result]):
             if isinstance(tensor, Tensor) and tensor is not args[0] and _address(tensor) == _address(args[0]) != 0:
                 self.alive.append(tensor)
-                self._memory(args[0]).views[id(tensor)] = lower and (lambda at=place: lower()[at])  # type: ignore[misc]
+                self._memory(args[0]).views[id(tensor)] = lower and (lambda at=place: lower()[at])
 
     def resolve(self, item: Any) -> Any:
         """An operator's argument, with a `Value` for each traced tensor and float32 for each constant."""

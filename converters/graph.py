@@ -8,7 +8,7 @@ from typing import TypeVar
 from torch import Tensor
 
 from moelite.converters.grid import RELU, RELU6, UNBOUNDED, Interval
-from moelite.converters.ops import Op
+from moelite.converters.ops import Op, Shape
 
 Held = TypeVar("Held")
 
@@ -19,7 +19,7 @@ class Node:
     def __init__(self, op: Op, *inputs: "Node", clamp: Interval = UNBOUNDED, layer: str = "") -> None:
         assert clamp == UNBOUNDED or (op.takes_clamp and clamp[0] <= 0 <= clamp[1])
         self.op, self.inputs, self.clamp, self.layer = op, inputs, clamp, layer
-        self.shape = op.shape(*(node.shape for node in inputs))
+        self.shape: Shape = op.shape(*(node.shape for node in inputs))
 
     def with_inputs(self, *inputs: "Node", op: Op | None = None) -> "Node":
         return Node(op or self.op, *inputs, clamp=self.clamp, layer=self.layer)

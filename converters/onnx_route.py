@@ -55,7 +55,8 @@ def convert_via_onnx2tf(
         _export(model, calibration[:1], folder / "model.onnx")
         np.save(folder / "calibration.npy", calibration.numpy())
         np.save(folder / "checked.npy", checked.numpy())
-        command = [python, "-I", Path(__file__).with_name("onnx_worker.py"), folder / "model.onnx", folder]
+        worker = Path(__file__).with_name("onnx_worker.py")
+        command: list[str | Path] = [python, "-I", worker, folder / "model.onnx", folder]
         # onnx2tf calls the programs that are installed beside it.
         environment = os.environ | {"PATH": f"{python.parent}{os.pathsep}{os.environ.get('PATH', '')}"}
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=False)

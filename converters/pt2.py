@@ -33,7 +33,7 @@ def _function(target: str) -> Callable[..., Any]:
             return overload
     if target not in SIZE_ARITHMETIC:
         raise ConversionError(f"The .pt2 calls {target}, which is not a tensor operator that moelite runs.")
-    return SIZE_ARITHMETIC[target]  # type: ignore[no-any-return]
+    return SIZE_ARITHMETIC[target]
 
 
 def _argument(stored: dict[str, Any], values: dict[str, Any]) -> Any:

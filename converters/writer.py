@@ -41,7 +41,7 @@ class FileWriter:
         return self._shared[key]
 
     def vector(self, values: Any, dtype: type = np.int32) -> int:
-        array = np.asarray(values, dtype).ravel()
+        array: np.ndarray = np.asarray(values, dtype).ravel()
         key = (dtype, array.tobytes())
         if key not in self._shared:
             self._shared[key] = self.builder.CreateNumpyVector(array)

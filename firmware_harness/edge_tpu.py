@@ -19,7 +19,7 @@ OPERATORS = {
     "LOGISTIC": 2, "MAX_POOL_2D": 2, "MEAN": 2, "MUL": 3, "PAD": 2, "QUANTIZE": 2, "RELU": 2, "RELU6": 2, "RESHAPE": 1,
     "RESIZE_BILINEAR": 3, "RESIZE_NEAREST_NEIGHBOR": 3, "SLICE": 2, "SOFTMAX": 2, "SUB": 2, "TRANSPOSE": 2,
 }  # fmt: skip
-CONVOLUTIONS = {"CONV_2D": schema.Conv2DOptions, "DEPTHWISE_CONV_2D": schema.DepthwiseConv2DOptions}
+CONVOLUTIONS: dict[str, Any] = {"CONV_2D": schema.Conv2DOptions, "DEPTHWISE_CONV_2D": schema.DepthwiseConv2DOptions}
 UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20}
 MEMORY = {"on_chip_bytes": "On-chip memory used for caching", "off_chip_bytes": "Off-chip memory used for streaming"}
 

@@ -23,7 +23,7 @@ def to_npz(arrays: Mapping[str, Any]) -> bytes:
 
 def read_npz(source: Path | io.BytesIO) -> dict[str, np.ndarray]:
     try:
-        with np.lib.npyio.NpzFile(source, allow_pickle=False) as archive:
+        with np.lib.npyio.NpzFile(source, allow_pickle=False) as archive:  # type: ignore[arg-type]
             return dict(archive)
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise BundleError(f"{source} cannot be read as an .npz of plain arrays: {error}") from error

@@ -29,7 +29,7 @@ def runtime() -> Any:
     try:
         from ai_edge_litert import interpreter
     except ImportError:
-        from tflite_runtime import interpreter
+        from tflite_runtime import interpreter  # type: ignore[no-redef]
     return interpreter
 
 

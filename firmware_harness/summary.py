@@ -51,7 +51,7 @@ def notes(entry: Entry) -> list[str]:
         ("off_chip_bytes", "off chip", sum),
     ):
         if sizes := [facts[key] for facts in files.values() if key in facts]:
-            found.append(f"{words} {short(combine(sizes), 'B')}")  # type: ignore[operator]
+            found.append(f"{words} {short(combine(sizes), 'B')}")
     if "peak_memory_bytes" in entry:
         found.append(f"process peak {short(entry['peak_memory_bytes'], 'B')}")
     for name, facts in files.items():

@@ -4,6 +4,8 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from moelite.firmware_harness import files
 from moelite.firmware_harness.evaluation import evaluate
 from moelite.firmware_harness.flatbuffer import with_constants
@@ -42,7 +44,7 @@ def tune(bundle: str | Path, max_macs: Amount | None = None, min_accuracy: float
     if (folder / files.PARITY).exists():
         parity = Parity.read(folder / files.PARITY, len(parts))
         outputs = [run_all(Model(content), parity.inputs)[0] for content in parts.values()]
-        real, labels = [file.real[0] for file in parity.files], parity.labels
+        real, labels = [file.real[0] for file in parity.files], np.asarray(parity.labels)
     report |= evaluate(manifest, outputs, real, labels, dial) | {
         "validation_accuracy": choice.accuracy,
         "budget": manifest["budget"],

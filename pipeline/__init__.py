@@ -3,10 +3,11 @@
 import importlib
 from typing import Any
 
+from moelite.pipeline.errors import BuildError
+
 # Imported on first use, so that the commands that need no torch start quickly, and work where it is not installed.
 _MODULES = {
     "Augmentation": "recipe",
-    "BuildError": "errors",
     "Cost": "cost",
     "Dataset": "data",
     "Pruning": "recipe",
@@ -31,10 +32,13 @@ _MODULES = {
     "train": "training",
     "train_gate": "gating",
 }
-__all__ = list(_MODULES)
+__all__ = ["BuildError", *_MODULES]
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    try:
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    except ModuleNotFoundError as error:
+        raise BuildError(f"{name} needs {error.name}. Install moelite with its dependencies.") from error

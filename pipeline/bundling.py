@@ -56,7 +56,8 @@ def write_bundle(
 ) -> None:
     """Fit the routing rule on the validation split, then write everything. The test split is only reported."""
     everyone = [gate, *experts]
-    manifest = _manifest(gate, experts, data, recipe) | {"budget": budget, "seed": seed}
+    manifest = _manifest(gate, experts, data, recipe)
+    manifest.update(budget=budget, seed=seed)
     validation = [network.run(data.validation.images) for network in everyone]
     dial = Dial(manifest, validation, data.validation.labels.numpy())
     choice = dial.within(budget["max_macs"] or math.inf)

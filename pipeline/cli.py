@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import traceback
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +21,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+TARGETS = "host, tflite-runtime, tflm, ethos-u55-128, ssh://HOST, adb or coral. May be repeated."
 
 Bundle = Annotated[Path, Argument(help="A folder that `moelite build` wrote.")]
 Data = Annotated[str, Argument(help="digits, cifar10, a MedMNIST name or an .npz file.")]
@@ -76,9 +79,7 @@ def convert(
 @app.command()
 def check(
     bundle: Annotated[Path, Argument(help="A bundle, or a file that `moelite convert` wrote.")],
-    target: Annotated[
-        list[str], Option(help="host, tflite-runtime, tflm, ethos-u55-128, ssh://HOST, adb or coral.")
-    ] = ["host"],  # noqa: B006
+    target: Annotated[list[str], Option(help=TARGETS)] = ["host"],  # noqa: B006
     kernels: Annotated[str | None, Option(help="xnnpack, reference or optimised. Default: the first two.")] = None,
     threads: int = 1,
     images: Annotated[int | None, Option(help="How many of the stored images to run.")] = None,
@@ -105,9 +106,8 @@ def predict(
         print(json.dumps(answers, indent=1))
         return
     for answer in answers:
-        say(
-            f"{answer['file']}: {answer['label']} ({answer['probability']:.1%}; {', '.join(['gate', *answer['experts']])})"
-        )
+        route = ", ".join(["gate", *answer["experts"]])
+        say(f"{answer['file']}: {answer['label']} ({answer['probability']:.1%}; {route})")
 
 
 @app.command()
@@ -152,7 +152,8 @@ def main() -> None:
     try:
         app()
     except Exception as error:
-        if not _is_for_the_user(error):
-            raise
-        say(f"Error: {error}", stderr=True)
+        if _is_for_the_user(error):
+            say(f"Error: {error}", stderr=True)
+        else:
+            traceback.print_exc()  # a fault of ours, which must not exit as failed parity does
         sys.exit(2)

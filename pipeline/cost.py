@@ -86,6 +86,6 @@ def arena_beside_activations(costs: Sequence[Cost], shape: tuple[int, ...]) -> f
 
 
 def arena(costs: Sequence[Cost], shape: tuple[int, ...]) -> float:
-    """The arena of the single file of these networks. While it loads, it needs room for its plans instead of its tensors."""
+    """The arena of these networks' single file. While it loads, it holds its plans instead of its tensors."""
     loading = RAM_FOR_ROUTING + sum(cost.bookkeeping for cost in costs) / 2 - IMAGE_COPIES * math.prod(shape)
     return arena_beside_activations(costs, shape) + max(loading, *(cost.activations for cost in costs))

@@ -21,7 +21,7 @@ TOLERATED_LOSS = 0.02
 
 
 def choose_flips(data: Dataset, run: Run | None = None) -> tuple[Flip, ...]:
-    """Train a small model briefly without flips. A flip is safe if that model does as well on flipped validation images."""
+    """Briefly train a small model without flips. A flip is safe if it does as well on flipped validation images."""
     run = run or Run()
     run = replace(run, augmentation=run.augmentation.model_copy(update={"flips": ()}))
     sample = replace(data, train=data.train.balanced_sample(PROBE_STEPS * PROBE_BATCH))

@@ -165,10 +165,18 @@ RESHAPING = {
     "transposed_awkwardly": lambda: ConvTranspose2d(4, 6, (3, 2), (2, 3), (1, 0), (1, 2), groups=2, dilation=(2, 1)),
     "transposed_and_cropped": lambda: ConvTranspose2d(4, 4, 3, 1, 3, groups=4, bias=False),
     "one_dimension": lambda: rows(nn.Conv1d(4, 6, 5, 2, 2), nn.BatchNorm1d(6), nn.MaxPool1d(3, 2, 1), nn.AvgPool1d(2)),
-    "one_dimension_resized": lambda: rows(nn.ConvTranspose1d(4, 2, 3, 2), nn.AdaptiveAvgPool1d(7), nn.AdaptiveMaxPool1d(3)),
-    "one_dimension_upsampled": lambda: rows(*(nn.Upsample(n, mode=m) for n, m in ((80, "nearest"), (90, "linear"), (20, "nearest-exact")))),
-    "classifier": lambda: Sequential(conv(), nn.Flatten(), nn.BatchNorm1d(288), Linear(288, 9), nn.BatchNorm1d(9), nn.ReLU()),
-    "matrix_products": lambda: Wired(lambda x: torch.addmm(torch.ones(3), x.mean((2, 3)) @ torch.eye(4, 5), torch.eye(5, 3))),
+    "one_dimension_resized": lambda: rows(
+        nn.ConvTranspose1d(4, 2, 3, 2), nn.AdaptiveAvgPool1d(7), nn.AdaptiveMaxPool1d(3)
+    ),
+    "one_dimension_upsampled": lambda: rows(
+        *(nn.Upsample(n, mode=m) for n, m in ((80, "nearest"), (90, "linear"), (20, "nearest-exact")))
+    ),
+    "classifier": lambda: Sequential(
+        conv(), nn.Flatten(), nn.BatchNorm1d(288), Linear(288, 9), nn.BatchNorm1d(9), nn.ReLU()
+    ),
+    "matrix_products": lambda: Wired(
+        lambda x: torch.addmm(torch.ones(3), x.mean((2, 3)) @ torch.eye(4, 5), torch.eye(5, 3))
+    ),
     "max_pool_padded": lambda: nn.MaxPool2d(3, 2, 1),
     "max_pool_after_relu": lambda: Sequential(conv(), nn.ReLU(), nn.MaxPool2d(3, 2, 1), nn.BatchNorm2d(4)),
     "relu_after_max_pool": lambda: Sequential(conv(), nn.MaxPool2d(2), nn.BatchNorm2d(4), nn.ReLU()),
@@ -185,17 +193,27 @@ RESHAPING = {
     "adaptive_uneven": lambda: Sequential(nn.AdaptiveMaxPool2d((7, 5)), nn.AdaptiveAvgPool2d((4, 3))),
     "adaptive_larger": lambda: Sequential(nn.AdaptiveAvgPool2d((1, 2)), nn.AdaptiveAvgPool2d(7)),
     "reductions": lambda: Wired(lambda x: (x.sum((2, 3)), x.amax((1, 2)), x.amin(3), x.mean(2), x.min(1)[0], x.max())),
-    "flat_reductions": lambda: Wired(lambda x: (x.flatten(2).mean(-1), x.view(-1, 2, 2, 9, 8).amax(2), x.view(-1, 72).sum(1))),
-    "nearest": lambda: Sequential(nn.Upsample(scale_factor=2), nn.Upsample(scale_factor=0.7), nn.Upsample(14, mode="nearest-exact")),
+    "flat_reductions": lambda: Wired(
+        lambda x: (x.flatten(2).mean(-1), x.view(-1, 2, 2, 9, 8).amax(2), x.view(-1, 72).sum(1))
+    ),
+    "nearest": lambda: Sequential(
+        nn.Upsample(scale_factor=2), nn.Upsample(scale_factor=0.7), nn.Upsample(14, mode="nearest-exact")
+    ),
     "bilinear": lambda: Sequential(nn.Upsample(scale_factor=2, mode="bilinear"), nn.Upsample((7, 21), mode="bilinear")),
     "bilinear_on_corners": lambda: Sequential(nn.UpsamplingBilinear2d((13, 5)), nn.UpsamplingBilinear2d((1, 9))),
     "pixel_shuffles": lambda: Sequential(nn.PixelShuffle(2), Conv2d(1, 2, 3, padding=(1, 2)), nn.PixelUnshuffle(3)),
-    "splits": lambda: Wired(lambda x: (*x.split([1, 3], 1), *x.split(5, 2), x.unbind(3)[2], x[:, -1, 2:-3], x.narrow(3, 1, 2))),
+    "splits": lambda: Wired(
+        lambda x: (*x.split([1, 3], 1), *x.split(5, 2), x.unbind(3)[2], x[:, -1, 2:-3], x.narrow(3, 1, 2))
+    ),
     "indexing": lambda: Wired(lambda x: (x[:, [3, 0, 0]], x.index_select(2, torch.tensor([8, 1])), x[:, ::2])),
     "many_channel_runs": lambda: Wired(lambda x, a: a(x).flip(1), conv(12)),
-    "repeats": lambda: Wired(lambda x: (x.repeat(1, 2, 1, 3), x[:, :1].expand(-1, 7, -1, -1), x.repeat_interleave(2, 1))),
+    "repeats": lambda: Wired(
+        lambda x: (x.repeat(1, 2, 1, 3), x[:, :1].expand(-1, 7, -1, -1), x.repeat_interleave(2, 1))
+    ),
     "squeezed_batch": lambda: Wired(lambda x, a: a(F.adaptive_avg_pool2d(x, 1).squeeze()), Linear(4, 3)),
-    "coordinates": lambda: Wired(lambda x, a: a(torch.cat([x, torch.eye(9, 8).expand(len(x), 1, 9, 8)], 1)), Conv2d(5, 3, 1)),
+    "coordinates": lambda: Wired(
+        lambda x, a: a(torch.cat([x, torch.eye(9, 8).expand(len(x), 1, 9, 8)], 1)), Conv2d(5, 3, 1)
+    ),
     "broadcast_by_constant": lambda: Wired(lambda x: x[:, :1] * torch.arange(1.0, 4).view(3, 1, 1)),
     "dense_block": lambda: Wired(dense_block, *map(dense_layer, range(4, 18, 2))),
     "glu": lambda: nn.GLU(1),
@@ -203,6 +221,6 @@ RESHAPING = {
     "fill_zeros": lambda: Wired(fill_zeros),
     "write_through_a_view": lambda: Wired(write_through_a_view, conv()),
     "same_output_twice": lambda: Wired(lambda x, a: {"in": x, "out": (y := a(x)), "again": y}, conv()),
-}  # fmt: skip
+}
 
 CASES = SHAPE_KEEPING | TABULATED | RESHAPING

@@ -28,7 +28,8 @@ def board(tmp_path, monkeypatch):
     (tmp_path / "board").mkdir()
     (tmp_path / "known").write_text(f"[127.0.0.1]:{port} {(tmp_path / 'host.pub').read_text()}")
     (tmp_path / "config").write_text(
-        f"Host Board\nHostName 127.0.0.1\nIdentityFile {tmp_path}/user\nUserKnownHostsFile {tmp_path}/known\nBatchMode yes\n"
+        f"Host Board\nHostName 127.0.0.1\nIdentityFile {tmp_path}/user\n"
+        f"UserKnownHostsFile {tmp_path}/known\nBatchMode yes\n"
     )
     put_on_path(tmp_path / "bin", monkeypatch, "ssh", ssh, "-F", tmp_path / "config")
     if os.geteuid() == 0:

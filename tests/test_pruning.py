@@ -31,13 +31,22 @@ def split_in_two(x, layer):
 MODELS = {
     **{family: lambda family=family: make_backbone(family, SHAPE, 10, 32) for family in FAMILIES},
     "concatenation": lambda: joined(
-        lambda x, a, b, c: c(torch.cat([x, a(x), b(x)], 1)), conv_unit(16, 24), conv_unit(16, 8), conv_unit(48, 48, groups=48), channels=48
+        lambda x, a, b, c: c(torch.cat([x, a(x), b(x)], 1)),
+        conv_unit(16, 24),
+        conv_unit(16, 8),
+        conv_unit(48, 48, groups=48),
+        channels=48,
     ),
     "squeeze_excite": lambda: joined(
-        lambda x, a, b: x * b(a(x.mean((2, 3), keepdim=True)).relu()).sigmoid(), nn.Conv2d(16, 8, 1), nn.Conv2d(8, 16, 1), channels=16
+        lambda x, a, b: x * b(a(x.mean((2, 3), keepdim=True)).relu()).sigmoid(),
+        nn.Conv2d(16, 8, 1),
+        nn.Conv2d(8, 16, 1),
+        channels=16,
     ),
-    "fixed_split": lambda: joined(split_in_two, nn.Sequential(conv_unit(8, 32), nn.Sigmoid(), conv_unit(32, 8)), channels=16),
-}  # fmt: skip
+    "fixed_split": lambda: joined(
+        split_in_two, nn.Sequential(conv_unit(8, 32), nn.Sigmoid(), conv_unit(32, 8)), channels=16
+    ),
+}
 
 
 def widths(model):

@@ -11,7 +11,8 @@ from moelite.firmware_harness import check, summary
 MEASURE = """<iframe id=page src=report.html style="width: {width}px; border: 0"></iframe><pre id=out></pre><script>
 page.onload = () => {{
   const inner = page.contentDocument;
-  out.textContent = `overflow=${{inner.documentElement.scrollWidth - inner.documentElement.clientWidth}} scripts=${{inner.scripts.length}} ${{inner.body.innerText}}`;
+  const overflow = inner.documentElement.scrollWidth - inner.documentElement.clientWidth;
+  out.textContent = `overflow=${{overflow}} scripts=${{inner.scripts.length}} ${{inner.body.innerText}}`;
 }};
 </script>"""
 

@@ -10,9 +10,9 @@ from moelite.converters.passes.channels import fold_channel_moves
 from moelite.converters.passes.coral import lower_for_coral
 from moelite.converters.passes.movement import lower_takes, merge_reshapes, narrow_concats
 from moelite.converters.passes.padding import fold_pads, lower_padding, trim_dead_taps
+from moelite.converters.passes.pools import reorder_pools
 from moelite.converters.passes.sharing import separate_grids
 from moelite.converters.passes.softmax import expand_inner_softmax
-from moelite.converters.passes.pools import reorder_pools
 from moelite.converters.passes.xnnpack import fold_strides, pad_whole_rows
 
 Profile = Literal["cpu", "coral", "mcu"]

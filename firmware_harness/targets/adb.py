@@ -107,7 +107,7 @@ def _collect(folder: Path, subject: Subject, files: dict[str, bytes], options: O
         likes.append(
             [np.zeros((1, len(manifest["labels"])), np.int8), np.zeros((1, len(manifest["experts"])), np.int32)]
         )
-    outputs, times, facts = {}, {}, {}
+    outputs, times, facts = {}, {}, dict[str, dict[str, float]]()
     for place, name in enumerate(files):
         runs = [_read_run(folder / f"{place}-{row}", likes[place], options.delegate) for row in range(len(inputs))]
         outputs[name] = [np.concatenate(ys) for ys in zip(*(run[0] for run in runs), strict=True)]
@@ -123,15 +123,9 @@ def _collect(folder: Path, subject: Subject, files: dict[str, bytes], options: O
         times[ROUTED] = [
             float(parts[0, row] + parts[1 + ran[ran >= 0], row].sum()) for row, ran in enumerate(outputs[ROUTED][1])
         ]
-    kind = "emulated" if device.startswith("emulator-") else "measured"
-    return Measurement(
-        kind,
-        f"benchmark_model, {options.delegate}",
-        {f"android-{options.delegate}": outputs},
-        times,
-        facts,
-        {"machine": device},
-    )  # type: ignore[arg-type]
+    runtime, by_kernels = f"benchmark_model, {options.delegate}", {f"android-{options.delegate}": outputs}
+    emulated = device.startswith("emulator-")
+    return Measurement("emulated" if emulated else "measured", runtime, by_kernels, times, facts, {"machine": device})
 
 
 def measure(name: str, subject: Subject, options: Options) -> Measurement:

@@ -12,9 +12,8 @@ if flags.get("use_nnapi") == "true":
     print("INFO: Though NNAPI delegate is explicitly applied, the model graph will not be executed by the delegate.")
 else:
     delegate = "GPU" if flags.get("use_gpu") == "true" else "XNNPACK"
-    print(
-        f"INFO: Explicitly applied {delegate} delegate, and the model graph will be completely executed by the delegate."
-    )
+    outcome = "the model graph will be completely executed by the delegate"
+    print(f"INFO: Explicitly applied {delegate} delegate, and {outcome}.")
 interpreter = Interpreter(flags["graph"])
 interpreter.allocate_tensors()
 (details,) = interpreter.get_input_details()
