@@ -43,7 +43,8 @@ def _latency(subject: Subject, measurement: Measurement) -> dict[str, Any]:
         return {"latency_us": latency}
     gate, *experts = (latency[name]["median"] for name in subject.parts)
     steps = len(subject.manifest["routing"]["thresholds"])
-    return {"latency_us": latency, "worst_path_us": gate + sum(sorted(experts)[-steps:])}
+    timed = latency.pop("every step", {"median": 0})["median"]
+    return {"latency_us": latency, "worst_path_us": max(timed, gate + sum(sorted(experts)[-steps:]))}
 
 
 def _check_one(name: str, subject: Subject, options: Options) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import os
 import platform
 import subprocess
 import sys
@@ -26,23 +27,31 @@ class MicroModel:
     """A file in TFLite Micro, in the smallest arena that loads it."""
 
     def __init__(self, content: bytes, outputs: int) -> None:
+        import resource
+
         from tflite_micro.python.tflite_micro import runtime as micro
 
-        def load(size: int) -> Any:
-            try:
-                return micro.Interpreter.from_bytes(content, arena_size=size)
-            except RuntimeError:
-                return None
+        def loads(size: int) -> bool:
+            """In a child, as some arenas that are too small make it abort."""
+            child = os.fork()
+            if child == 0:
+                try:
+                    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+                    micro.Interpreter.from_bytes(content, arena_size=size)
+                    os._exit(0)
+                finally:
+                    os._exit(1)
+            return os.waitpid(child, 0)[1] == 0
 
-        too_small, self.arena = 1024, 1 << 16
-        while load(self.arena) is None:
+        too_small, self.arena = 0, 1 << 16
+        while not loads(self.arena):
             if self.arena >= LARGEST_ARENA:
                 raise RuntimeError("TFLite Micro cannot load the file")
             too_small, self.arena = self.arena, self.arena * 4
         while self.arena - too_small > 16:
             middle = (too_small + self.arena) // 32 * 16
-            too_small, self.arena = (middle, self.arena) if load(middle) is None else (too_small, middle)
-        self.interpreter, self.outputs = load(self.arena), outputs
+            too_small, self.arena = (too_small, middle) if loads(middle) else (middle, self.arena)
+        self.interpreter, self.outputs = micro.Interpreter.from_bytes(content, arena_size=self.arena), outputs
 
     def __call__(self, x: np.ndarray) -> list[np.ndarray]:
         self.interpreter.set_input(x, 0)
@@ -124,6 +133,8 @@ def measure(
         if job["manifest"]:
             bundle = Bundle(job["manifest"], models)
             outputs["routed"], calls["routed"] = route_all(bundle, inputs), (bundle.route, inputs)
+            never_sure = {**job["manifest"]["routing"], "thresholds": [255] * outputs["routed"][1].shape[1]}
+            calls["every step"] = (Bundle({**job["manifest"], "routing": never_sure}, models).route, inputs)
         arrays.update({f"{kernels}/{name}/{i}": y for name, ys in outputs.items() for i, y in enumerate(ys)})
         if kernels == job["kernels"][0] != "tflm":
             facts["times"] = {name: time_calls(call, x[:, None]) for name, (call, x) in calls.items()}

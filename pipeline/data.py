@@ -90,7 +90,7 @@ def load_data(source: str | Path) -> Dataset:
         return _cifar10()
     if name.isalnum() and "mnist" in name.lower():
         return _medmnist(name.lower())
-    raise BuildError(f"{name} is not a file, nor digits, cifar10 or a MedMNIST name such as bloodmnist.")
+    raise BuildError(f"{name} is not an .npz file, nor digits, cifar10 or a MedMNIST name such as bloodmnist.")
 
 
 def _digits() -> Dataset:

@@ -148,6 +148,12 @@ TABULATED = {
     "powers": lambda: Wired(lambda x: x**2 + x.tanh() ** 3),
     "inner_softmax": lambda: Wired(lambda x: x * x.softmax(1) + x.log_softmax(3)),
     "split_attention": lambda: Wired(split_attention, conv(), conv(), Conv2d(4, 8, 1)),
+    "layer_norm": lambda: Wired(lambda x, a, b: (a(x), b(x.flatten(1))), nn.LayerNorm((4, 9, 8)), nn.LayerNorm(288)),
+    "layer_norm_of_channels": lambda: Wired(lambda x, a, b: b(a(x).permute(0, 2, 3, 1)), conv(32), nn.LayerNorm(32)),
+    "group_and_instance_norm": lambda: Sequential(nn.GroupNorm(2, 4), conv(), nn.InstanceNorm2d(4, affine=True)),
+    "spreads": lambda: Wired(lambda x: (x.var((2, 3)), x.std(3, False), x.norm(1, 1), F.normalize(x.flatten(1)))),
+    "lp_pool": lambda: nn.LPPool2d(2, 3),
+    "local_response_norm": lambda: nn.LocalResponseNorm(3, 0.5),
     "final_softmax": lambda: Sequential(nn.Flatten(), Linear(288, 5), nn.Softmax(1)),
     "final_softmax_of_a_map": lambda: nn.Softmax(2),
     "final_log_softmax": lambda: Sequential(nn.Flatten(), Linear(288, 5), nn.LogSoftmax(-1)),
@@ -189,6 +195,10 @@ RESHAPING = {
     "avg_pool_whole": lambda: nn.AvgPool2d((9, 8)),
     "pool_after_pointwise": lambda: Sequential(Conv2d(4, 3, 1), nn.AvgPool2d(2)),
     "pool_before_pointwise": lambda: Sequential(nn.AvgPool2d(3, 1, 1), Conv2d(4, 2, 1), nn.ReLU()),
+    "pools_without_a_batch": lambda: Wired(lambda x: (F.max_pool2d(x[:, 0], 3, 1, 1), F.avg_pool1d(x.mean((2, 3)), 2))),
+    "pools_across_channels": lambda: Sequential(
+        nn.MaxPool3d((2, 3, 1), (1, 2, 1), (1, 0, 0)), nn.AvgPool3d(2, ceil_mode=True), nn.AdaptiveAvgPool3d((2, 1, 2))
+    ),
     "adaptive_even": lambda: Sequential(nn.AdaptiveAvgPool2d((3, None)), nn.AdaptiveMaxPool2d((1, 4))),
     "adaptive_uneven": lambda: Sequential(nn.AdaptiveMaxPool2d((7, 5)), nn.AdaptiveAvgPool2d((4, 3))),
     "adaptive_larger": lambda: Sequential(nn.AdaptiveAvgPool2d((1, 2)), nn.AdaptiveAvgPool2d(7)),

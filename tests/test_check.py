@@ -1,6 +1,8 @@
 """The targets on this machine."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from bundles import assert_refused, moelite, read_json, replace_file, set_rule, spoil, spoiled
@@ -52,12 +54,12 @@ def test_latency_and_arena(bundle):
     assert set(host["latency_us"]) == {*read_json(bundle / "manifest.json")["sha256"], "routed"}
     assert all(0 < times["median"] <= times["p90"] <= times["p99"] for times in host["latency_us"].values())
     assert (host["kind"], micro["kind"], micro["latency_us"]) == ("measured", "emulated", {})
-    from tflite_micro.python.tflite_micro.runtime import Interpreter
-
+    load = "import sys, tflite_micro as m; m.runtime.Interpreter.from_file(sys.argv[1], arena_size=int(sys.argv[2]))"
     arena = micro["files"]["model.tflite"]["arena_bytes"]
-    Interpreter.from_file(str(bundle / "model.tflite"), arena_size=arena)
-    with pytest.raises(RuntimeError):
-        Interpreter.from_file(str(bundle / "model.tflite"), arena_size=arena - 16)
+    tries = [
+        subprocess.run([sys.executable, "-c", load, bundle / "model.tflite", str(size)]) for size in (arena, arena - 16)
+    ]
+    assert [done.returncode == 0 for done in tries] == [True, False]
 
 
 def test_vela_estimates_and_claims_no_parity(bundle):

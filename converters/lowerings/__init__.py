@@ -7,6 +7,7 @@ from moelite.converters.lowerings import (  # noqa: F401
     movement,
     normalisation,
     pooling,
+    reductions,
     resize,
 )
 from moelite.converters.lowerings.registry import LOWERINGS

@@ -21,7 +21,7 @@ SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 SMALLEST_NATIVE_SLOPE = 1 / 128  # XNNPACK holds a slope in 1/256ths
 TABULATED = (
     "mish", "softplus", "log_sigmoid", "softshrink", "hardshrink", "threshold", "exp", "expm1", "log", "log1p", "sqrt",
-    "rsqrt", "reciprocal", "erf", "sin", "cos",
+    "rsqrt", "reciprocal", "erf", "sin", "cos", "sign",
 )  # fmt: skip
 
 

@@ -1,5 +1,6 @@
 """Reshapes, slices, joins and padding."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from moelite.converters import compose
 from moelite.converters.errors import NoLoweringError
+from moelite.converters.graph import Node
 from moelite.converters.layout import Value, along, as_value, is_image, node_axis
 from moelite.converters.lowerings.registry import lowers
 
@@ -209,11 +211,17 @@ def constant_pad_nd(x: Value, amounts: Sequence[int], value: float = 0) -> Value
     return pad(x, amounts, value=value)
 
 
+def _pad_one_axis(pair: tuple[int, int], nodes: list[Node], axis: int) -> Node:
+    return compose.pad(nodes[0], {axis: pair})
+
+
 def _pad_with_zeros(x: Value, amounts: dict[int, tuple[int, int]]) -> Value:
     for dim, (before, after) in amounts.items():
         x = slice_(x, dim, max(0, -before), x.shape[dim] + min(0, after))
     amounts = {dim: (max(0, before), max(0, after)) for dim, (before, after) in amounts.items()}
     if not is_image(x.shape) or any(amounts.get(0, ())):
-        raise NoLoweringError(f"it pads a tensor of shape {x.shape}, which is not one image")
+        for dim in (dim for dim, pair in amounts.items() if any(pair)):
+            x = along([x], dim, functools.partial(_pad_one_axis, amounts[dim]))
+        return x
     node = compose.pad(x.nhwc, {node_axis(x.shape, dim): pair for dim, pair in amounts.items() if dim})
     return Value(node, tuple(length + sum(amounts.get(dim, ())) for dim, length in enumerate(x.shape)))

@@ -1,26 +1,59 @@
 """Pools and reductions."""
 
+import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from moelite.converters import compose, ops
+from moelite.converters.errors import NoLoweringError
 from moelite.converters.graph import Node
-from moelite.converters.layout import Value, along, is_image, node_axis
-from moelite.converters.lowerings.arithmetic import maximum, minimum, mul, neg
-from moelite.converters.lowerings.convolution import image, pair, require_image
-from moelite.converters.lowerings.registry import lowers
+from moelite.converters.layout import Value
+from moelite.converters.lowerings.arithmetic import mul
+from moelite.converters.lowerings.convolution import image, pair
+from moelite.converters.lowerings.registry import Lowering, lowers
 from moelite.converters.ops import Window, Windows
 
 Sizes = Sequence[int] | int
-Dims = Sequence[int] | int | None
+
+
+def _in_any_batch(pool: Callable[..., Value], axes: int) -> Callable[..., Value]:
+    @functools.wraps(pool)
+    def lower(x: Value, *options: Any) -> Value:
+        outer, inner = x.shape[:-axes], x.shape[-axes:]
+        if axes < 3:
+            pooled = pool(x if len(outer) == 2 and outer[0] == 1 else x.reshape(1, -1, *inner), *options)
+            return pooled if pooled.shape[:-axes] == outer else pooled.reshape(*outer, *pooled.shape[2:])
+        if pool is avg_pool and options[5:] and options[5]:
+            raise NoLoweringError("it has a divisor_override in three dimensions")
+        # Each plane, and then along the depth, as one column that keeps its length across.
+        triples = [option * 3 if isinstance(option, list) and len(option) == 1 else option for option in options]
+        planes = pool(x.reshape(1, -1, *inner[1:]), *(o[1:] if isinstance(o, list) else o for o in triples))
+        columns = planes.reshape(1, math.prod(outer), inner[0], -1)
+        across = [columns.shape[3]] if "adaptive" in pool.__name__ else [1, 1, 0, 1]
+        depthwise = [[o[0], across[at]] if isinstance(o, list) and o else o for at, o in enumerate(triples)]
+        return pool(columns, *depthwise).reshape(*outer, -1, *planes.shape[2:])
+
+    return lower
+
+
+def lowers_pool(*patterns: str) -> Callable[[Lowering], Lowering]:
+    """Register a pool of one image for one, two and three dimensions, with any axes in front."""
+
+    def register(pool: Lowering) -> Lowering:
+        for pattern, axes in itertools.product(patterns, (1, 2, 3)):
+            if hasattr(torch.ops.aten, pattern.format(axes)):
+                lowers(pattern.format(axes))(_in_any_batch(pool, axes))
+        return pool
+
+    return register
 
 
 def _windows(x: Value, size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool) -> Windows:
     axes = x.ndim - 2
-    require_image(x, axes)
     options = (pair(size, axes, 1), pair(stride or size, axes, 1), pair(padding, axes, 0), pair(dilation, axes, 1))
     windows = []
     for length, taps, step, margin, gap in zip(x.nhwc.shape[1:3], *options, strict=True):
@@ -45,7 +78,7 @@ def _max_of_cells(x: Node, axis: int, cells: list[list[int]]) -> Node:
     return Node(ops.MaxPool(windows), x) if size > 1 else x
 
 
-@lowers("max_pool1d", "max_pool2d", "max_pool1d_with_indices", "max_pool2d_with_indices")
+@lowers_pool("max_pool{}d", "max_pool{}d_with_indices")
 def max_pool(
     x: Value, kernel_size: Sizes, stride: Sizes = (), padding: Sizes = 0, dilation: Sizes = 1, ceil_mode: bool = False
 ) -> Value:
@@ -58,7 +91,7 @@ def max_pool(
     return image(node, x.ndim - 2)
 
 
-@lowers("avg_pool1d", "avg_pool2d")
+@lowers_pool("avg_pool{}d")
 def avg_pool(
     x: Value,
     kernel_size: Sizes,
@@ -85,7 +118,6 @@ def avg_pool(
 
 def _adaptive(x: Value, output_size: Sizes, kind: compose.Reduction) -> Value:
     axes = x.ndim - 2
-    require_image(x, axes)
     node, sizes = x.nhwc, pair(output_size, axes, 1)
     if sizes == (1, 1):
         return image(compose.reduce(node, (1, 2), kind), axes)
@@ -105,49 +137,13 @@ def _adaptive(x: Value, output_size: Sizes, kind: compose.Reduction) -> Value:
     return image(node, axes)
 
 
-@lowers("adaptive_avg_pool1d", "adaptive_avg_pool2d", "_adaptive_avg_pool2d")
+@lowers_pool("adaptive_avg_pool{}d", "_adaptive_avg_pool{}d")
 def adaptive_avg_pool(x: Value, output_size: Sizes) -> Value:
     """MEAN for the whole image; otherwise as `avg_pool2d`, window by window if they are uneven."""
     return _adaptive(x, output_size, "mean")
 
 
-@lowers("adaptive_max_pool1d", "adaptive_max_pool2d")
+@lowers_pool("adaptive_max_pool{}d")
 def adaptive_max_pool(x: Value, output_size: Sizes) -> Value:
     """MAX_POOL_2D."""
     return _adaptive(x, output_size, "max")
-
-
-def _reduce(x: Value, dim: Dims, keepdim: bool, kind: compose.Reduction) -> Value:
-    dims = {axis % x.ndim for axis in ([dim] if isinstance(dim, int) else dim or range(x.ndim))}
-    kept = tuple(1 if axis in dims else length for axis, length in enumerate(x.shape))
-    result = x
-    if is_image(x.shape):
-        result = Value(compose.reduce(x.nhwc, [node_axis(x.shape, axis) for axis in dims if axis], kind), kept)
-    else:
-        for axis in dims:
-            result = along([result], axis, lambda nodes, at: compose.reduce(nodes[0], [at], kind))
-    return result if keepdim else result.reshape(*(length for axis, length in enumerate(kept) if axis not in dims))
-
-
-@lowers("mean")
-def mean(x: Value, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Value:
-    """MEAN over the whole image; a convolution over other axes."""
-    return _reduce(x, dim, keepdim, "mean")
-
-
-@lowers("sum")
-def total(x: Value, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Value:
-    """As `mean`."""
-    return _reduce(x, dim, keepdim, "sum")
-
-
-@lowers("amax", "max")
-def largest(x: Value, dim: Any = None, keepdim: bool = False) -> Value:
-    """MAX_POOL_2D. The indices cannot be used."""
-    return maximum(x, dim) if isinstance(dim, Value | torch.Tensor) else _reduce(x, dim, keepdim, "max")
-
-
-@lowers("amin", "min")
-def smallest(x: Value, dim: Any = None, keepdim: bool = False) -> Value:
-    """As `amax`, of the negative."""
-    return minimum(x, dim) if isinstance(dim, Value | torch.Tensor) else neg(largest(neg(x), dim, keepdim))

@@ -17,7 +17,7 @@ def is_installed() -> bool:
 
 
 def _python() -> list[str]:
-    """It runs in a process of its own, as it reports each arena that is too small on standard error."""
+    """It runs in a process of its own, as the search for the arena forks, and fills standard error."""
     if not is_installed():
         raise CheckError("TFLite Micro is not installed. Run `pip install tflite-micro`, or install the extra mcu.")
     return [sys.executable, "-P", "-c"]
