@@ -14,7 +14,7 @@ Weighted = nn.Conv1d | nn.Conv2d | nn.Linear
 BYTES_PER_CHANNEL, BYTES_PER_LAYER, BYTES_PER_FILE = 20, 520, 900
 # What TFLite Micro keeps in its arena beside the tensors, on a 64-bit machine.
 RAM_PER_CHANNEL, RAM_PER_LAYER, RAM_PER_NETWORK, RAM_FOR_ROUTING = 8, 260, 700, 9200
-IMAGE_COPIES = 5  # one for each subgraph that hands the image on
+IMAGE_COPIES = 2  # beside one for each network: every subgraph that hands the image on keeps it
 
 
 @dataclass(frozen=True)
@@ -81,11 +81,15 @@ def measure(model: nn.Module, shape: tuple[int, ...]) -> Cost:
     return total_cost(layer_sizes(model, shape).values())
 
 
+def _images(costs: Sequence[Cost], shape: tuple[int, ...]) -> int:
+    return (IMAGE_COPIES + len(costs)) * math.prod(shape)
+
+
 def arena_beside_activations(costs: Sequence[Cost], shape: tuple[int, ...]) -> float:
-    return sum(cost.bookkeeping for cost in costs) + RAM_FOR_ROUTING + IMAGE_COPIES * math.prod(shape)
+    return sum(cost.bookkeeping for cost in costs) + RAM_FOR_ROUTING + _images(costs, shape)
 
 
 def arena(costs: Sequence[Cost], shape: tuple[int, ...]) -> float:
     """The arena of these networks' single file. While it loads, it holds its plans instead of its tensors."""
-    loading = RAM_FOR_ROUTING + sum(cost.bookkeeping for cost in costs) / 2 - IMAGE_COPIES * math.prod(shape)
+    loading = RAM_FOR_ROUTING + sum(cost.bookkeeping for cost in costs) / 2 - _images(costs, shape)
     return arena_beside_activations(costs, shape) + max(loading, *(cost.activations for cost in costs))

@@ -199,16 +199,14 @@ def test_a_timm_name_brings_its_weights_and_configuration(tmp_path, photos):
 @pytest.mark.slow
 def test_the_second_route(tmp_path, tinted, environment):
     environment("onnx2tf")
-    model = Wired(
-        lambda x, a, b: (b(y := a(x)), y[:, :2]),
-        nn.Sequential(nn.Conv2d(3, 3, 3), nn.Upsample(scale_factor=1.3, mode="bilinear")),
-        small(),
-    ).eval()
+    model = Wired(lambda x, a, b: (b(y := a(x) @ x.mT), y[:, :2]), nn.Conv2d(3, 3, (3, 1)), small()).eval()
+    with pytest.raises(ConversionError, match="--via onnx2tf"):
+        convert(model, tinted, tmp_path / "a.tflite")
     result = convert(model, tinted, tmp_path / "a.tflite", via="onnx2tf")
     (verdict,) = result.targets[0]["kernels"].values()
     assert result.holds and not verdict["exact"] and verdict["files"]["a.tflite"]["float_decibels"] > 15
     content = (tmp_path / "a.tflite").read_bytes()
-    assert not float_tensors(content) and shapes(tmp_path / "a.tflite") == [(1, 8, 10, 3), (1, 5), (1, 7, 10, 2)]
+    assert not float_tensors(content) and shapes(tmp_path / "a.tflite") == [(1, 8, 10, 3), (1, 5), (1, 2, 6, 8)]
     (tmp_path / "a.tflite").write_bytes(spoiled(content))
     assert check(tmp_path / "a.tflite").exit_code == 1
 
