@@ -54,11 +54,11 @@ def smallest(x: Value, dim: Any = None, keepdim: bool = False) -> Value:
 
 @lowers("var")
 def variance(
-    x: Value, dim: Dims | bool = None, unbiased: bool = True, keepdim: bool = False, correction: float | None = None
+    x: Value, dim: Any = None, unbiased: bool = True, keepdim: bool = False, correction: float | None = None
 ) -> Value:
     """As `mean`, of the squared deviations."""
-    if isinstance(dim, bool):
-        dim, unbiased = None, dim
+    if dim is True or dim is False:  # var(x, unbiased)
+        return variance(x, None, dim)
     deviations = sub(x, mean(x, dim, keepdim=True))
     squares = mean(mul(deviations, deviations), dim, keepdim)
     count = math.prod(x.shape) / math.prod(squares.shape)
