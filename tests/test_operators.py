@@ -1,3 +1,6 @@
+import inspect
+import sys
+
 import pytest
 import torch
 from converting import Wired, assert_converts
@@ -7,6 +10,8 @@ from layer_cases import CASES, RESHAPING, SHAPE_KEEPING, TABULATED
 from torch import nn
 
 from moelite.converters import UnsupportedLayerError
+from moelite.converters.capture import capture
+from moelite.converters.lowerings import LOWERINGS
 from moelite.firmware_harness.edge_tpu import require_supported
 from moelite.firmware_harness.probe import delegation
 from moelite.firmware_harness.runner import Model
@@ -77,3 +82,17 @@ def test_random_windows(data):
         nn.Upsample(pair(1, 30), mode="bilinear", align_corners=counted),
     ]
     assert_converts(Wired(lambda x, *each: [layer(x) for layer in each], *layers), (channels, *size))
+
+
+def test_the_cases_reach_every_lowering():
+    """So that the random graphs draw on the whole registry."""
+    waiting = {inspect.unwrap(lowering).__code__ for lowering in LOWERINGS.values()}
+    waiting.remove(LOWERINGS["_native_batch_norm_legit_no_training"].__code__)  # only in a .pt2, whose tests have it
+    models = [case() for case in CASES.values()]
+    sys.setprofile(lambda frame, *_: waiting.discard(frame.f_code))
+    try:
+        for model in models:
+            capture(model, torch.randn(1, 4, 9, 8))
+    finally:
+        sys.setprofile(None)
+    assert not waiting
