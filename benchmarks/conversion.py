@@ -18,7 +18,7 @@ from moelite.firmware_harness.flatbuffer import float_tensors
 from moelite.firmware_harness.probe import run_all
 from moelite.firmware_harness.runner import Model
 
-ROUNDS, ROUND_SECONDS = 15, 0.03
+ROUNDS, ROUND_SECONDS = 40, 0.02
 
 
 def judge(path, inputs, real):
@@ -38,7 +38,7 @@ def judge(path, inputs, real):
         return {"error": f"does not run: {error}"[:100]}
     agreement = 100 * np.mean(y.argmax(1) == real.argmax(1))
     return facts | {
-        "model": model,
+        "content": content,
         "bytes": len(content),
         "dB": decibels(real, y),
         "agreement": agreement,
@@ -47,25 +47,28 @@ def judge(path, inputs, real):
 
 
 def time_in_turn(results):
-    """Median milliseconds on one thread. The files take turns, so that all meet the same disturbances."""
+    """Median milliseconds on one thread. The files take turns, each time in a new place in memory."""
     times = [[] for _ in results]
     for _ in range(ROUNDS):
         for result, found in zip(results, times, strict=True):
-            result["model"].interpreter.invoke()
+            interpreter = Model(result["content"]).interpreter
+            interpreter.invoke()
             end = time.perf_counter() + ROUND_SECONDS
             while (start := time.perf_counter()) < end:
-                result["model"].interpreter.invoke()
+                interpreter.invoke()
                 found.append(1e3 * (time.perf_counter() - start))
     for result, found in zip(results, times, strict=True):
         result["ms"] = statistics.median(found)
-        del result["model"]
+        del result["content"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", help=f"{', '.join(conversion_cases.SUITES)}, NAME@SIZE, or a file of models")
     parser.add_argument("--out", type=Path, required=True, help="a folder for the converted files")
-    parser.add_argument("--litert-torch", metavar="PYTHON", help="with litert-torch, torchvision and timm")
+    parser.add_argument(
+        "--litert-torch", metavar="PYTHON", help="with litert-torch, torchvision, timm, scikit-image and scikit-learn"
+    )
     parser.add_argument("--onnx2tf", action="store_true", help="needs `moelite setup onnx2tf`")
     parser.add_argument("--keep-peers", action="store_true", help="use the peers' files that are in --out")
     options = parser.parse_args()

@@ -52,7 +52,7 @@ def main(tool, folder, *cases):
             convert(model, calibration, out)
             result = {"seconds": time.perf_counter() - start}
         except Exception as error:
-            result = {"error": f"{type(error).__name__}: {error}"[:100]}
+            result = {"error": " ".join(f"{type(error).__name__}: {error}".split())[:100]}
         out.with_suffix(".json").write_text(json.dumps(result))
 
 

@@ -60,7 +60,10 @@ def _via_onnx2tf(model: nn.Module | Path, inputs: Inputs) -> tuple[bytes, Parity
     content, real = convert_via_onnx2tf(model, inputs.sample(inputs.count), checked, python_of("onnx2tf"))
     if floats := float_tensors(content):
         raise ConversionError(f"onnx2tf left a float tensor, {floats[0]}. Replace the layer that makes it.")
-    interpreter = Model(content).interpreter
+    try:
+        interpreter = Model(content).interpreter
+    except (ValueError, RuntimeError) as error:
+        raise ConversionError(f"LiteRT cannot load onnx2tf's file: {' '.join(str(error).split())}") from error
     x = Grid(*interpreter.get_input_details()[0]["quantization"]).quantise(file_layout(checked)).contiguous().numpy()
     grids = [Grid(*details["quantization"]) for details in interpreter.get_output_details()]
     real = real if isinstance(model, Path) else _float_outputs(model, checked)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from moelite.converters.capture import evaluating
+from moelite.converters.passes.xnnpack import DEPTHWISE_TAPS, WIDE_MEAN
 
 Weighted = nn.Conv1d | nn.Conv2d | nn.Linear
 # Upper bounds on what the flatbuffer adds to the weights.
@@ -64,6 +65,8 @@ def total_cost(layers: Iterable[LayerSize]) -> Cost:
         weights = layer.inputs * layer.outputs * layer.taps
         macs += weights * layer.positions
         size += weights + BYTES_PER_CHANNEL * layer.outputs + BYTES_PER_LAYER
+        if layer.input_cells == 1 and layer.inputs >= WIDE_MEAN:  # the pool before it may become a convolution
+            size += (DEPTHWISE_TAPS + BYTES_PER_CHANNEL) * layer.inputs
         bookkeeping += RAM_PER_CHANNEL * layer.outputs + RAM_PER_LAYER
         channels = layer.outputs if layer.groups > 1 == layer.inputs else layer.inputs * layer.groups
         read, written = channels * layer.input_cells, layer.outputs * layer.positions

@@ -192,6 +192,7 @@ RESHAPING = {
     "avg_pool_ceil": lambda: nn.AvgPool2d(3, 2, 1, ceil_mode=True),
     "avg_pool_ceil_skipping": lambda: nn.AvgPool2d(2, ceil_mode=True, count_include_pad=False),
     "avg_pool_divisor": lambda: nn.AvgPool2d(2, divisor_override=3),
+    "wide_mean": lambda: Sequential(conv(256, stride=3), nn.AdaptiveAvgPool2d(1)),
     "avg_pool_whole": lambda: nn.AvgPool2d((9, 8)),
     "pool_after_pointwise": lambda: Sequential(Conv2d(4, 3, 1), nn.AvgPool2d(2)),
     "pool_before_pointwise": lambda: Sequential(nn.AvgPool2d(3, 1, 1), Conv2d(4, 2, 1), nn.ReLU()),

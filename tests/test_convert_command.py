@@ -214,7 +214,9 @@ def test_the_second_route(tmp_path, tinted, environment):
 @pytest.mark.slow
 def test_an_onnx_file(tmp_path, photos, environment):
     environment("onnx2tf")
-    torch.onnx.export(small(), (torch.zeros(1, 3, 13, 9),), tmp_path / "model.onnx")
+    torch.onnx.export(
+        nn.Sequential(nn.MaxPool2d(3, 1, 1), small()).eval(), (torch.zeros(1, 3, 13, 9),), tmp_path / "model.onnx"
+    )
     before = (tmp_path / "model.onnx").read_bytes()
     assert (
         moelite("convert", tmp_path / "model.onnx", "--calibration", photos, "--out", tmp_path / "a.tflite").returncode

@@ -13,7 +13,7 @@ from moelite.converters.passes.padding import fold_pads, lower_padding, trim_dea
 from moelite.converters.passes.pools import reorder_pools
 from moelite.converters.passes.sharing import separate_grids
 from moelite.converters.passes.softmax import expand_inner_softmax
-from moelite.converters.passes.xnnpack import fold_strides, pad_whole_rows
+from moelite.converters.passes.xnnpack import convolve_small_means, fold_strides, pad_whole_rows
 
 Profile = Literal["cpu", "coral", "mcu"]
 PROFILES: tuple[Profile, ...] = get_args(Profile)
@@ -29,6 +29,7 @@ PASSES = (
     (lower_for_coral, ("coral",)),
     (fold_channel_moves, PROFILES),
     (fold_strides, ("cpu",)),
+    (convolve_small_means, ("cpu",)),
     (lower_padding, PROFILES),
     (lower_takes, PROFILES),
     (pad_whole_rows, ("cpu",)),

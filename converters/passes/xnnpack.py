@@ -1,4 +1,4 @@
-"""XNNPACK works along the channel axis, so it is slow on few channels. Move pixels onto that axis, which is free."""
+"""Forms that XNNPACK runs faster. It works along the channel axis, and moving pixels onto that axis is free."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ from moelite.converters.graph import Graph, Node
 from moelite.converters.ops import Window
 
 CHANNELS_PER_STEP = 8  # of its int8 matrix kernels
+DEPTHWISE_TAPS, WIDE_MEAN = 9, 256
 
 
 def _steps(taps: int, channels: int) -> int:
@@ -44,5 +45,19 @@ def pad_whole_rows(graph: Graph) -> Graph:
         if not isinstance(node.op, ops.MaxPool) or not isinstance(pad := node.inputs[0].op, ops.Pad):
             return None
         return node.with_inputs(node.inputs[0].with_inputs(*node.inputs[0].inputs, op=ops.RowPad(pad.amounts)))
+
+    return graph.rewrite(rule)
+
+
+def convolve_small_means(graph: Graph) -> Graph:
+    """On a small, wide map, MEAN takes three times as long as a depthwise convolution does."""
+
+    def rule(node: Node, shared: set[Node]) -> Node | None:
+        if not isinstance(node.op, ops.Mean):
+            return None
+        _, height, width, channels = node.inputs[0].shape
+        if height * width > DEPTHWISE_TAPS or channels < WIDE_MEAN:
+            return None
+        return compose.window_sum(node.inputs[0], (Window(height), Window(width)), 1 / (height * width))
 
     return graph.rewrite(rule)
