@@ -62,7 +62,9 @@ def convert_via_onnx2tf(
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=False)
         if done.returncode:
             lines = re.sub(r"\x1b\[[\d;]*m", "", (done.stdout + done.stderr).decode(errors="replace")).splitlines()
-            causes = [line.strip() for line in lines if re.search(r"error:", line, re.IGNORECASE)] or lines[-1:]
+            # Not TensorFlow's own log lines, which report a missing GPU as an error.
+            said = [line.strip() for line in lines if not re.match(r"[EWI]\d{4} |\d{4}-\d\d-", line)]
+            causes = [line for line in said if re.search(r"error:", line, re.IGNORECASE)] or said[-1:]
             raise ConversionError(f"onnx2tf cannot convert this model: {' '.join(causes[:2])[:500]}")
         with np.load(folder / "onnx_outputs.npz") as outputs:
             return (folder / "model.tflite").read_bytes(), [torch.from_numpy(y) for y in outputs.values()]
