@@ -99,4 +99,5 @@ def show_conversion(result: CheckResult) -> None:
     (file,) = verdict["files"].values()
     say(f"Signal to noise against the float model: {file['float_decibels']:.1f} dB")
     if file["float_decibels"] < NOISY_DECIBELS and "layer_noise" in result.report:
+        say("INT8 has lost accuracy: test this file on labelled images, or train for INT8 (docs/converting.md).")
         _show_noisiest(result.report["layer_noise"])

@@ -43,7 +43,7 @@ def board(tmp_path, monkeypatch):
     settings += [
         "PasswordAuthentication=no",
         f"SetEnv=TMPDIR={tmp_path}/board",
-        "UsePAM=yes",
+        f"UsePAM={'yes' if os.geteuid() == 0 else 'no'}",
         "KbdInteractiveAuthentication=no",
     ]
     with subprocess.Popen(
