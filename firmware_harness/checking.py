@@ -13,7 +13,7 @@ from moelite.firmware_harness.errors import CheckError
 from moelite.firmware_harness.report import files_digest, read_report, write_report
 from moelite.firmware_harness.subject import Subject
 from moelite.firmware_harness.targets import find_target
-from moelite.firmware_harness.targets.base import Measurement, Options
+from moelite.firmware_harness.targets.base import TIMEOUT_SECONDS, Measurement, Options
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def check(
     python: str | None = None,
     benchmark_model: str | Path | None = None,
     delegate: str = "cpu",
-    timeout: float = 600,
+    timeout: float = TIMEOUT_SECONDS,
 ) -> CheckResult:
     """Check a bundle, or a file from `moelite convert`, on each target, and add the results to its report."""
     path, names = Path(bundle), [target] if isinstance(target, str) else list(target)

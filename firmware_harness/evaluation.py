@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from moelite.firmware_harness.routing import NEVER, Paths, Routed, route
+from moelite.firmware_harness.routing import Paths, Routed, route
+from moelite.firmware_harness.runner import NEVER
 from moelite.firmware_harness.thresholds import Dial
 
 CURVE_POINTS = 16

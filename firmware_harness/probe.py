@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from .runner import Bundle, Model, edge_tpu_delegate, runtime, to_pixels
+from .runner import NEVER, Bundle, Model, edge_tpu_delegate, runtime, to_pixels
 
 RESOLVERS = {"default": "", "reference": "BUILTIN_REF", "optimised": "BUILTIN_WITHOUT_DEFAULT_DELEGATES"}
 WARM_UP_SECONDS, TIMING_SECONDS, FEWEST_TIMINGS, MOST_TIMINGS = 0.05, 0.3, 20, 2000
@@ -133,7 +133,7 @@ def measure(
         if job["manifest"]:
             bundle = Bundle(job["manifest"], models)
             outputs["routed"], calls["routed"] = route_all(bundle, inputs), (bundle.route, inputs)
-            never_sure = {**job["manifest"]["routing"], "thresholds": [255] * outputs["routed"][1].shape[1]}
+            never_sure = {**job["manifest"]["routing"], "thresholds": [NEVER] * outputs["routed"][1].shape[1]}
             calls["every step"] = (Bundle({**job["manifest"], "routing": never_sure}, models).route, inputs)
         arrays.update({f"{kernels}/{name}/{i}": y for name, ys in outputs.items() for i, y in enumerate(ys)})
         if kernels == job["kernels"][0] != "tflm":

@@ -8,8 +8,6 @@ import numpy as np
 
 from moelite.firmware_harness.runner import SCORE_FLOORS
 
-NEVER = 255  # no margin of int8 scores passes this threshold
-
 
 def mixing_weights(logit_scale: float) -> list[int]:
     """exp(−gap) in 127ths, for each gap between an expert's score and the best."""

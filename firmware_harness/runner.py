@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Sequence
 import numpy as np
 
 FORMAT_VERSION = 1
+NEVER = 255  # no margin of int8 scores passes this threshold
 # The gate's scores are raised to this floor. At 127 all are equal, so the experts run as listed: cheapest first.
 SCORE_FLOORS = {"gate": -127, "fixed": 127}
 EDGE_TPU_LIBRARIES = {"Linux": "libedgetpu.so.1", "Darwin": "libedgetpu.1.dylib", "Windows": "edgetpu.dll"}
@@ -128,6 +129,12 @@ def read_intact(folder: Path, manifest: dict[str, Any], name: str) -> bytes:
     return content
 
 
+def read_networks(folder: Path, manifest: dict[str, Any]) -> dict[str, bytes]:
+    """By file name: the gate, then the experts."""
+    names = [network["file"] for network in [manifest["gate"], *manifest["experts"]]]
+    return {name: read_intact(folder, manifest, name) for name in names}
+
+
 def to_int8(pixels: np.ndarray) -> np.ndarray:
     """What the files take: pixel − 128."""
     return (pixels ^ np.uint8(128)).view(np.int8)
@@ -160,8 +167,7 @@ class Bundle:
         """With `edge_tpu`, run the compiled files of an export for Coral."""
         folder, models = Path(folder), {}
         manifest, delegates = read_manifest(folder), [edge_tpu_delegate()] if edge_tpu else []
-        for name in (network["file"] for network in [manifest["gate"], *manifest["experts"]]):
-            content = read_intact(folder, manifest, name)
+        for name, content in read_networks(folder, manifest).items():
             if edge_tpu:
                 content = inside(folder, compiled_name(name)).read_bytes()
             models[name] = Model(content, "", threads, delegates)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from moelite.firmware_harness.routing import NEVER, Paths
-from moelite.firmware_harness.runner import BundleError, softmax
+from moelite.firmware_harness.routing import Paths
+from moelite.firmware_harness.runner import NEVER, BundleError, softmax
 
 MOST_COMBINATIONS = 200_000
 MOST_LEVELS = 96

@@ -13,7 +13,7 @@ from moelite.firmware_harness.parity import Parity, read_npz
 from moelite.firmware_harness.probe import run_all
 from moelite.firmware_harness.report import files_digest, read_report, write_report
 from moelite.firmware_harness.routing import routing_constants
-from moelite.firmware_harness.runner import BundleError, Model, inside, read_intact, read_manifest
+from moelite.firmware_harness.runner import BundleError, Model, inside, read_intact, read_manifest, read_networks
 from moelite.firmware_harness.thresholds import Dial
 from moelite.firmware_harness.units import Amount, parse_macs
 
@@ -26,7 +26,7 @@ def tune(bundle: str | Path, max_macs: Amount | None = None, min_accuracy: float
     if min_accuracy is not None and not 1 < min_accuracy <= 100:
         raise BundleError(f"--min-accuracy is in percent, such as 97, not {min_accuracy:g}.")
     manifest, report = read_manifest(folder), read_report(folder)
-    parts = {network["file"]: read_intact(folder, manifest, network["file"]) for network in files.networks(manifest)}
+    parts = read_networks(folder, manifest)
     stored = read_npz(inside(folder, files.VALIDATION))
     if not {"labels", *map(str, range(len(parts)))} <= stored.keys():
         raise BundleError(f"{folder / files.VALIDATION} is not this bundle's.")

@@ -13,8 +13,8 @@ from moelite.firmware_harness.evaluation import evaluate
 from moelite.firmware_harness.images import RESIZE
 from moelite.firmware_harness.parity import Parity, to_npz
 from moelite.firmware_harness.report import write_report
-from moelite.firmware_harness.routing import NEVER, mixing_weights, routing_constants
-from moelite.firmware_harness.runner import FORMAT_VERSION, to_int8
+from moelite.firmware_harness.routing import mixing_weights, routing_constants
+from moelite.firmware_harness.runner import FORMAT_VERSION, NEVER, to_int8
 from moelite.firmware_harness.thresholds import Dial
 from moelite.pipeline.data import Dataset
 from moelite.pipeline.recipe import Recipe
@@ -63,9 +63,7 @@ def write_bundle(
     choice = dial.within(budget["max_macs"] or math.inf)
     manifest["routing"] |= {"order": choice.order, "thresholds": choice.thresholds}
 
-    models = {
-        entry["file"]: n.quantised.to_bytes() for entry, n in zip(files.networks(manifest), everyone, strict=True)
-    }
+    models = {entry["file"]: n.content for entry, n in zip(files.networks(manifest), everyone, strict=True)}
     size = sum(map(len, models.values()))
     by_name = {expert.name: expert.quantised for expert in experts}
     rule = routing_constants(manifest), manifest["routing"]["weights"]

@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from moelite import firmware_harness as harness
 from moelite import pipeline
+from moelite.firmware_harness.targets.base import TIMEOUT_SECONDS
 from moelite.pipeline.terminal import say, show_check, show_conversion, show_figures
 
 app = typer.Typer(
@@ -86,7 +87,7 @@ def check(
     python: Annotated[str | None, Option(help="The Python to use on an ssh or coral target.")] = None,
     benchmark_model: Annotated[Path | None, Option(help="For adb: TFLite's benchmark_model binary.")] = None,
     delegate: Annotated[str, Option(help="For adb: cpu, gpu or nnapi.")] = "cpu",
-    timeout: Annotated[float, Option(help="Seconds to wait for a device or tool.")] = 600,
+    timeout: Annotated[float, Option(help="Seconds to wait for a device or tool.")] = TIMEOUT_SECONDS,
 ) -> None:
     """Hold the files' outputs against PyTorch's, and time them. Exit 0: parity holds; 1: it fails; 2: not run."""
     result = harness.check(**locals())

@@ -70,9 +70,8 @@ def total_cost(layers: Iterable[LayerSize]) -> Cost:
         bookkeeping += RAM_PER_CHANNEL * layer.outputs + RAM_PER_LAYER
         channels = layer.outputs if layer.groups > 1 == layer.inputs else layer.inputs * layer.groups
         read, written = channels * layer.input_cells, layer.outputs * layer.positions
-        if (
-            layer.positions < layer.input_cells
-        ):  # it needs a padded copy, and starts a stage whose skips hold its output
+        if layer.positions < layer.input_cells:
+            # It needs a padded copy, and starts a stage whose skips hold its output.
             padded = channels * (math.sqrt(layer.input_cells) + 1) ** 2
             peak, skipped = max(peak, padded + max(read, written)), written
         else:

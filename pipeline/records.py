@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,9 +38,13 @@ class Network:
     stages: dict[str, nn.Module]
     quantised: QuantizedModel
 
+    @cached_property
+    def content(self) -> bytes:
+        return self.quantised.to_bytes()
+
     def run(self, images: Tensor) -> np.ndarray:
         """The file's outputs in the real runtime."""
-        return run_all(Model(self.quantised.to_bytes()), to_int8(images.numpy()))[0]
+        return run_all(Model(self.content), to_int8(images.numpy()))[0]
 
     def expected(self, images: Tensor) -> Expected:
         real = predict_logits(list(self.stages.values())[-1], images)
@@ -56,7 +61,7 @@ class Network:
             for stage, model in self.stages.items()
         }
         correct = torch.from_numpy(test_outputs[:, :classes].argmax(1)) == data.test.labels
-        size = len(self.quantised.to_bytes())
+        size = len(self.content)
         stages["int8"] = {"accuracy": 100 * correct.double().mean().item(), "macs": self.quantised.macs, "bytes": size}
         sample = to_inputs(data.validation.balanced_sample(NOISE_IMAGES).images)
         return {"stages": stages, "layer_noise": layer_noise(self.quantised, sample)}

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from moelite.firmware_harness.files import PARITY, SINGLE_FILE, networks
+from moelite.firmware_harness.files import PARITY, SINGLE_FILE
 from moelite.firmware_harness.parity import Parity
 from moelite.firmware_harness.routing import Paths
-from moelite.firmware_harness.runner import read_intact, read_manifest, to_pixels
+from moelite.firmware_harness.runner import read_intact, read_manifest, read_networks, to_pixels
 
 VECTORS_PER_ROUTE = 2
 NO_VECTORS = f"The bundle has no {PARITY}, so there is no self-test."
 VECTORS_ARE_YOURS = "The self-test holds a few of your test images; leave it out of what you ship."
-TOOL_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Source:
     @classmethod
     def read(cls, folder: Path) -> "Source":
         manifest = read_manifest(folder)
-        parts = {network["file"]: read_intact(folder, manifest, network["file"]) for network in networks(manifest)}
+        parts = read_networks(folder, manifest)
         parity = Parity.read(folder / PARITY, len(parts)) if (folder / PARITY).exists() else None
         return cls(manifest, parts, read_intact(folder, manifest, SINGLE_FILE), parity)
 

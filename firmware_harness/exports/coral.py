@@ -4,9 +4,10 @@ import shlex
 import shutil
 
 from moelite.firmware_harness.edge_tpu import COMPILER, compile_together, require_supported
-from moelite.firmware_harness.exports.base import TOOL_SECONDS, Export, Source
+from moelite.firmware_harness.exports.base import Export, Source
 from moelite.firmware_harness.files import MANIFEST, RUNNER, runner_source, to_json
 from moelite.firmware_harness.runner import compiled_name
+from moelite.firmware_harness.targets.base import TIMEOUT_SECONDS
 
 
 def make(source: Source) -> Export:
@@ -20,5 +21,5 @@ def make(source: Source) -> Export:
     if shutil.which(COMPILER) is None:
         note = f"{COMPILER} was not found. Run `sh compile.sh` on x86-64 Linux where it is installed."
         return Export(files, [note, usage], list(map(compiled_name, source.parts)))
-    compiled, _ = compile_together(source.parts, TOOL_SECONDS)
+    compiled, _ = compile_together(source.parts, TIMEOUT_SECONDS)
     return Export(files | {compiled_name(name): content for name, content in compiled.items()}, [usage])

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from moelite.firmware_harness.exports.base import NO_VECTORS, TOOL_SECONDS, VECTORS_ARE_YOURS, Export, Source
+from moelite.firmware_harness.exports.base import NO_VECTORS, VECTORS_ARE_YOURS, Export, Source
 from moelite.firmware_harness.flatbuffer import operator_counts
 from moelite.firmware_harness.runner import SCORE_FLOORS
+from moelite.firmware_harness.targets.base import TIMEOUT_SECONDS
 from moelite.firmware_harness.targets.tflm import smallest_arena
 from moelite.firmware_harness.templating import render
 from moelite.firmware_harness.vela import compile_for
@@ -23,7 +24,7 @@ def make(source: Source, accelerator: str | None) -> Export:
     notes = []
     if accelerator:
         # Vela drops the branches of the single file, so each network is compiled alone and routed in C++.
-        compiled = {name: compile_for(accelerator, content, TOOL_SECONDS) for name, content in source.parts.items()}
+        compiled = {name: compile_for(accelerator, content, TIMEOUT_SECONDS) for name, content in source.parts.items()}
         models = [content for content, _ in compiled.values()]
         arena = max(facts["sram_bytes"] for _, facts in compiled.values()) + ETHOS_BOOKKEEPING * len(models)
         notes += [

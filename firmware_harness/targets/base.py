@@ -13,6 +13,7 @@ import numpy as np
 from moelite.firmware_harness.errors import CheckError
 
 ROUTED = "routed"
+TIMEOUT_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Options:
     python: str | None = None
     benchmark_model: Path | None = None
     delegate: str = "cpu"
-    timeout: float = 600
+    timeout: float = TIMEOUT_SECONDS
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import sys
 
 from moelite.firmware_harness.errors import CheckError
 from moelite.firmware_harness.subject import Subject
-from moelite.firmware_harness.targets.base import Measurement, Options, call, last_words
+from moelite.firmware_harness.targets.base import TIMEOUT_SECONDS, Measurement, Options, call, last_words
 from moelite.firmware_harness.targets.jobs import BOOTSTRAP, run_job
 
 CURE = "Build or convert with --profile mcu."
@@ -24,7 +24,7 @@ def _python() -> list[str]:
 
 
 def smallest_arena(content: bytes) -> int:
-    done = call([*_python(), ARENA_SEARCH], Options.timeout, content)
+    done = call([*_python(), ARENA_SEARCH], TIMEOUT_SECONDS, content)
     if done.returncode:
         raise CheckError(f"{last_words(done)}. {CURE}")
     return int(done.stdout)
