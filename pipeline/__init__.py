@@ -19,7 +19,7 @@ _MODULES = {
     "Training": "recipe",
     "accuracy": "training",
     "build": "building",
-    "choose_flips": "flips",
+    "choose_flips": "survey",
     "convert": "converting",
     "load_data": "data",
     "load_recipe": "recipe",

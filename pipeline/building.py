@@ -17,13 +17,13 @@ from moelite.pipeline.channels import remove_channels
 from moelite.pipeline.cost import Cost, measure
 from moelite.pipeline.data import Dataset, load_data
 from moelite.pipeline.errors import BuildError
-from moelite.pipeline.flips import choose_flips
 from moelite.pipeline.gating import train_gate
 from moelite.pipeline.pruning import prune
 from moelite.pipeline.qat import quantise, shared_logit_grid
 from moelite.pipeline.recipe import Recipe, load_recipe
 from moelite.pipeline.records import Network
 from moelite.pipeline.sizing import Plan, plan_sizes
+from moelite.pipeline.survey import choose_flips, ease, train_probe
 from moelite.pipeline.training import Run, retrain, train
 from moelite.pipeline.workspace import Workspace, open_workspace, require_ours
 
@@ -48,7 +48,7 @@ def _train_all(plan: Plan, data: Dataset, recipe: Recipe, run: Run, profile: Pro
     stages: dict[str, dict[str, nn.Module]] = {}
     for expert in plan.experts:
         with run.seeded(expert.name):
-            model = expert.unpruned.make()
+            model = expert.make()
         train(model, data, recipe.train, run, f"{expert.name}.train")
         stages[expert.name] = {"float": model, "pruned": slim_down(model, expert.limit, data, recipe, run, expert.name)}
     macs = {name: measure(models["pruned"], data.shape).macs for name, models in stages.items()}
@@ -93,6 +93,9 @@ def build(
 
     with open_workspace(Path(out)) as workspace:
         run = start_run(dataset, recipe, seed, workspace, console)
+        if recipe.growth > 1:
+            plan = plan_sizes(recipe.grown(ease(train_probe(dataset, run), dataset)), dataset.shape, len(dataset.labels), budget)
+            console.print(plan)
         gate, *experts = _train_all(plan, dataset, recipe, run, profile)
         staging = workspace.new_staging()
         with console.status("Fitting the thresholds, simulating the test split and checking the files"):

@@ -15,7 +15,7 @@ from moelite.firmware_harness.parity import read_npz
 from moelite.pipeline.errors import BuildError
 
 PIXEL_SCALE = 1 / 64
-HELD_OUT = 0.15
+HELD_OUT, MOST_HELD_OUT = 0.15, 5000
 MAX_CLASSES = 10_000
 
 
@@ -51,7 +51,7 @@ class Split:
     def hold_out(self, share: float) -> tuple["Split", "Split"]:
         """The rest, and `share` of each class. The cut is fixed, so that all seeds meet the same test images."""
         counts = self.labels.bincount()
-        taken = (counts * share).round().clamp(min=1).minimum(counts - 1)
+        taken = (counts * min(share, MOST_HELD_OUT / len(self))).round().clamp(min=1).minimum(counts - 1)
         held = self.rank_in_class(seed=0) < taken[self.labels]
         return self[~held], self[held]
 

@@ -103,23 +103,31 @@ class GradualPruning(Objective):
     def smallest_cost(self) -> Cost:
         return self._cost(self._choose(self._ranked(), 1, 1))
 
+    def cost_within(self, macs: float) -> Cost:
+        """About what the model will cost once it is pruned to these MACs, or as near to them as it can be."""
+        ranked = self._ranked()
+        return self._cost(self._at_notch(ranked, self._least_notch(ranked, Cost(macs))))
+
+    def _at_notch(self, ranked: Ranking, notch: int, kept: Set[Block] = frozenset()) -> list[Tensor]:
+        return self._choose(ranked, notch / RESOLUTION, notch / RESOLUTION, kept)
+
+    def _least_notch(self, ranked: Ranking, limit: Cost, kept: Set[Block] = frozenset()) -> int:
+        return bisect.bisect_left(
+            range(RESOLUTION), True, key=lambda notch: self._cost(self._at_notch(ranked, notch, kept)).within(limit)
+        )
+
     def _target(self, ranked: Ranking) -> tuple[float, set[Block]]:
         """The final sparsity, and the dear blocks to keep because losing them would fall far below the limit."""
         kept: set[Block] = set()
         if (limit := self.limit) is None:
             return self.settings.sparsity, kept
-
-        def at_notch(notch: int, kept: set[Block]) -> list[Tensor]:
-            return self._choose(ranked, notch / RESOLUTION, notch / RESOLUTION, kept)
-
         while True:
-            notch = bisect.bisect_left(
-                range(RESOLUTION), True, key=lambda n: self._cost(at_notch(n, kept)).within(limit)
-            )
-            before, after = at_notch(max(notch - 1, 0), kept), at_notch(notch, kept)
+            notch = self._least_notch(ranked, limit, kept)
+            before, after = (self._at_notch(ranked, at, kept) for at in (max(notch - 1, 0), notch))
             last = {(at, int((~alive).sum())) for at, alive in enumerate(after) if not alive.equal(before[at])}
             overshoots = self._cost(after).macs < CLOSE_ENOUGH * limit.macs < self._cost(before).macs
-            if not overshoots or last <= kept or not self._cost(at_notch(RESOLUTION, kept | last)).within(limit):
+            smallest = self._cost(self._at_notch(ranked, RESOLUTION, kept | last))
+            if not overshoots or last <= kept or not smallest.within(limit):
                 return notch / RESOLUTION, kept
             kept |= last
 

@@ -15,8 +15,14 @@ MAX_EXPERTS = 8
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Weight = Annotated[float, Field(ge=0)]
-Family = Literal["plain", "residual", "mobile"]
+Family = Literal["plain", "residual", "mobile", "inverted"]
+Epochs = PositiveInt | PositiveFloat
 Flip = Literal["horizontal", "vertical", "diagonal"]
+
+
+def optional(default: Any) -> Any:
+    """A key that is stored only when it is changed, so that checkpoints made without it still match."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 class Section(BaseModel):
@@ -41,14 +47,14 @@ class Augmentation(Section):
 
 
 class Training(Section):
-    epochs: PositiveInt = 20
+    epochs: Epochs = 20
     learning_rate: PositiveFloat = 0.03
     batch_size: Annotated[int, Field(ge=2)] = 128
     label_smoothing: Share = 0.05
 
 
 class Pruning(Training):
-    epochs: PositiveInt = 6
+    epochs: Epochs = 6
     learning_rate: PositiveFloat = 0.02
     sparsity: Share = 0.3
     initial_sparsity: Share = 0.0
@@ -59,21 +65,21 @@ class Pruning(Training):
 
 
 class Retraining(Training):
-    epochs: PositiveInt = 20
+    epochs: Epochs = 20
     learning_rate: PositiveFloat = 0.02
     distillation: Annotated[float, Field(ge=0, le=1)] = 0.5
     temperature: PositiveFloat = 2.0
 
 
 class Quantisation(Retraining):
-    epochs: PositiveInt = 2
+    epochs: Epochs = 2
     learning_rate: PositiveFloat = 0.0005
     error_weight: Weight = 1.0
     calibration_images: PositiveInt = 512
 
 
 class Routing(Training):
-    epochs: PositiveInt = 3
+    epochs: Epochs = 3
     top_k: PositiveInt | None = None
     early_stop: bool = True
     noise: bool = True
@@ -81,21 +87,27 @@ class Routing(Training):
     cost_weight: Weight = 0.05
 
 
-class Network(Section):
+class Gate(Section):
     backbone: Family = "mobile"
     cost: PositiveFloat = 0.25
     depth: PositiveInt = 2
+    detailed: bool = optional(True)
 
 
-class Expert(Network):
+class Expert(Section):
     name: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")]
+    backbone: str = "mobile"  # a family, or a ready-made model
     cost: PositiveFloat = 1.0
+    depth: PositiveInt = 2
+    detailed: bool = optional(True)
+    stem_side: PositiveInt = optional(8)
 
 
 class Recipe(Section):
     version: Literal[1] = 1
     macs_per_pixel: PositiveFloat = 2500
-    gate: Network = Network()
+    growth: Annotated[float, Field(ge=1)] = optional(1.0)
+    gate: Gate = Gate()
     experts: Annotated[tuple[Expert, ...], Field(min_length=1, max_length=MAX_EXPERTS)] = (
         Expert(name="small", cost=0.8),
         Expert(name="large", cost=3.0),
@@ -115,6 +127,12 @@ class Recipe(Section):
         if self.top_k > len(self.experts):
             raise ValueError(f"routing.top_k is {self.top_k}, but there are {len(self.experts)} experts.")
         return self
+
+    def grown(self, ease: float) -> Self:
+        """With its experts that cost more than the budget made dearer, as few easy images will reach them."""
+        factor = min(ease, self.growth)
+        experts = (e.model_copy(update={"cost": e.cost * factor}) if e.cost > 1 else e for e in self.experts)
+        return self.model_copy(update={"experts": tuple(experts)})
 
     @property
     def top_k(self) -> int:

@@ -18,6 +18,7 @@ from moelite.pipeline.checkpoint import Checkpoint, digest
 from moelite.pipeline.data import Dataset, Split, to_inputs
 from moelite.pipeline.errors import BuildError
 from moelite.pipeline.optimiser import make_optimisers
+from moelite.pipeline.precision import has_bfloat16, sparing_slow_layers
 from moelite.pipeline.recipe import Augmentation, Retraining, Training
 
 WARM_UP = 0.05
@@ -28,12 +29,6 @@ def best_device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda")
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 @dataclass(frozen=True)
@@ -102,13 +97,14 @@ def fit(objective: Objective, data: Dataset, run: Run, name: str) -> None:
     """Train `objective.model` in place, and leave it on the CPU in eval mode."""
     settings = objective.settings
     batches = max(1, len(data.train) // settings.batch_size)
-    steps = settings.epochs * batches
+    steps, epochs = math.ceil(settings.epochs * batches), math.ceil(settings.epochs)
     facts = (settings.model_dump(), objective.extra_repr(), run.augmentation.model_dump(), run.seed, data.fingerprint)
     key = digest(facts, [objective])
     checkpoint = Checkpoint(run.checkpoints / f"{name}.pt", key) if run.checkpoints else None
 
     objective.to(run.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    optimisers = make_optimisers(objective.model, settings.learning_rate)
+    bfloat16 = objective.allows_bfloat16 and has_bfloat16(run.device)
+    optimisers = make_optimisers(objective.model, settings.learning_rate, bfloat16)
     peak_rates = [optimiser.param_groups[0]["lr"] for optimiser in optimisers]
     first_epoch = 0
     if checkpoint and (state := checkpoint.load()):
@@ -116,8 +112,6 @@ def fit(objective: Objective, data: Dataset, run: Run, name: str) -> None:
         objective.load_state_dict(state["objective"])
         for optimiser, stored in zip(optimisers, state["optimisers"], strict=False):
             optimiser.load_state_dict(stored)
-
-    bfloat16 = objective.allows_bfloat16 and _has_bfloat16(run.device)
 
     def take_step(step: int, rows: Tensor) -> Tensor:
         inputs = augment(data.train.images[rows], run.augmentation).to(run.device)
@@ -135,18 +129,19 @@ def fit(objective: Objective, data: Dataset, run: Run, name: str) -> None:
     with (
         Progress(*Progress.get_default_columns(), TimeElapsedColumn(), console=run.console) as progress,
         torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=bfloat16),
+        sparing_slow_layers(objective.model, run.device),
     ):
-        bar = progress.add_task(f"{name:<18}", total=steps, completed=first_epoch * batches)
-        for epoch in range(first_epoch, settings.epochs):
+        bar = progress.add_task(f"{name:<18}", total=steps, completed=min(steps, first_epoch * batches))
+        for epoch in range(first_epoch, epochs):
             with run.seeded(name, epoch):
-                order = torch.randperm(len(data.train))[: batches * settings.batch_size]
+                order = torch.randperm(len(data.train))[: min(batches, steps - epoch * batches) * settings.batch_size]
                 for step, rows in enumerate(order.split(settings.batch_size), start=epoch * batches):
                     loss = take_step(step, rows)
                     progress.advance(bar)
             if not math.isfinite(loss.item()):
                 raise BuildError(f"The loss of {name} diverged in epoch {epoch + 1}. Lower its learning_rate.")
             if checkpoint:
-                unfinished = [optimiser.state_dict() for optimiser in optimisers if epoch + 1 < settings.epochs]
+                unfinished = [optimiser.state_dict() for optimiser in optimisers if epoch + 1 < epochs]
                 checkpoint.save({"epochs": epoch + 1, "objective": objective.state_dict(), "optimisers": unfinished})
     objective.cpu().eval()
 
@@ -168,7 +163,9 @@ def retrain(
     name: str = "retrain",
 ) -> nn.Module:
     """Train a classifier in place, distilling from `teacher`, and return it."""
-    fit(Distillation(model, teacher, settings or Retraining()), data, run or Run(), name)
+    settings = settings or Retraining()
+    objective = Distillation(model, teacher, settings) if settings.distillation else Objective(model, settings)
+    fit(objective, data, run or Run(), name)
     return model
 
 

@@ -2,31 +2,33 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from torch import Tensor, nn
+from torch import nn
 
-from moelite.pipeline.backbones import mobile, plain, residual
-from moelite.pipeline.backbones.layers import CHANNEL_MULTIPLE, conv_unit, rounded
+from moelite.pipeline.backbones import inverted, mobile, plain, residual
+from moelite.pipeline.backbones.layers import CHANNEL_MULTIPLE, Backbone, conv_unit, rounded
 
-# A family is its stage: input channels, output channels and depth in; layers that halve the image out.
-FAMILIES: dict[str, Callable[[int, int, int], nn.Module]] = {
-    "plain": plain.stage,
-    "residual": residual.stage,
-    "mobile": mobile.stage,
+Stage = Callable[[int, int, int], nn.Module]  # input channels, output channels and depth in; it halves the image
+
+
+@dataclass(frozen=True)
+class Family:
+    stages: tuple[Stage, ...]  # by how often the image has been halved; the last repeats
+    halving_stem: Stage = lambda inputs, outputs, depth: conv_unit(inputs, outputs, stride=2)
+    growth: float = 1.7  # of the width, from stage to stage
+    tile: int = CHANNEL_MULTIPLE  # kernels pad channels to their tile, so wide layers are rounded to it
+    head_growth: int = 0  # of a last 1×1 convolution, if there is one
+
+
+FAMILIES = {
+    "plain": Family((plain.stage,)),
+    "residual": Family((residual.stage,)),
+    "mobile": Family((mobile.stage,)),
+    "inverted": Family((inverted.first_stage, inverted.second_stage, inverted.later_stage), inverted.first_stage, growth=2, tile=16, head_growth=2),
 }
 LAST_SIDE = 4
-STAGE_GROWTH = 1.7
 STEM_COPIES, STAGE_COPIES = 2.2, 5  # of its output that a part holds at once, with padded and widened ones
-
-
-class Backbone(nn.Module):
-    def __init__(self, features: nn.Module, channels: int, classes: int) -> None:
-        super().__init__()
-        self.features = nn.Sequential(features, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-        self.classifier = nn.Linear(channels, classes)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.classifier(self.features(x))
 
 
 def make_backbone(
@@ -43,19 +45,24 @@ def make_backbone(
     A `detailed` model runs its first layer at full resolution; otherwise that layer halves the image.
     Early layers are narrowed until about `max_activations` values are alive at once.
     """
-    rows, columns = shape[1:]
+    kind, (rows, columns) = FAMILIES[family], shape[1:]
 
     def fitted(wanted: float, copies: float) -> int:
-        room = min(wanted + CHANNEL_MULTIPLE, max_activations / (copies * rows * columns))
-        return min(rounded(wanted), rounded(room // CHANNEL_MULTIPLE * CHANNEL_MULTIPLE))
+        wanted = rounded(wanted, kind.tile if wanted > 1.5 * kind.tile else CHANNEL_MULTIPLE)
+        room = min(wanted, max_activations / (copies * rows * columns))
+        return rounded(room // CHANNEL_MULTIPLE * CHANNEL_MULTIPLE)
 
     if not detailed:
         rows, columns = -(-rows // 2), -(-columns // 2)
     channels = fitted(width / 2 if detailed else width, STEM_COPIES)
-    layers = [conv_unit(shape[0], channels, stride=1 if detailed else 2)]
-    width *= 1 if detailed else STAGE_GROWTH
+    layers = [conv_unit(shape[0], channels) if detailed else kind.halving_stem(shape[0], channels, depth)]
+    width *= 1 if detailed else kind.growth
     while max(rows, columns) > LAST_SIDE or len(layers) == 1:
         rows, columns = -(-rows // 2), -(-columns // 2)
-        inputs, channels, width = channels, fitted(width, STAGE_COPIES), width * STAGE_GROWTH
-        layers.append(FAMILIES[family](inputs, channels, depth))
+        inputs, channels, width = channels, fitted(width, STAGE_COPIES), width * kind.growth
+        stage = kind.stages[min(len(layers) - detailed, len(kind.stages) - 1)]
+        layers.append(stage(inputs, channels, depth))
+    if kind.head_growth:
+        inputs, channels = channels, kind.head_growth * channels
+        layers.append(conv_unit(inputs, channels, 1))
     return Backbone(nn.Sequential(*layers), channels, classes)

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 CHANNEL_MULTIPLE = 4
 
 
-def rounded(channels: float) -> int:
-    return max(1, round(channels / CHANNEL_MULTIPLE)) * CHANNEL_MULTIPLE
+def rounded(channels: float, multiple: int = CHANNEL_MULTIPLE) -> int:
+    return max(1, round(channels / multiple)) * multiple
 
 
 def conv_unit(
@@ -21,3 +21,13 @@ class Skip(nn.Sequential):
 
     def forward(self, input: Tensor) -> Tensor:
         return input + super().forward(input)
+
+
+class Backbone(nn.Module):
+    def __init__(self, features: nn.Module, channels: int, classes: int) -> None:
+        super().__init__()
+        self.features = nn.Sequential(features, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        self.classifier = nn.Linear(channels, classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.classifier(self.features(x))

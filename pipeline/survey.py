@@ -1,15 +1,15 @@
-"""Find the flips that leave an image's class unchanged, from the data alone."""
+"""What a briefly trained model tells of the data: which flips keep the class, and how hard the images are."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from moelite.pipeline.backbones import make_backbone
 from moelite.pipeline.data import Dataset
 from moelite.pipeline.recipe import Flip, Training
-from moelite.pipeline.training import Run, predict_logits, train
+from moelite.pipeline.training import Run, accuracy, predict_logits, train
 
 FLIPS: dict[Flip, Callable[[Tensor], Tensor]] = {
     "horizontal": lambda images: images.flip(2),
@@ -18,17 +18,27 @@ FLIPS: dict[Flip, Callable[[Tensor], Tensor]] = {
 }
 PROBE_STEPS, PROBE_BATCH, MOST_PROBE_EPOCHS = 300, 64, 12
 TOLERATED_LOSS = 0.02
+USUAL_ERROR = 30  # of the probe, in percent
 
 
-def choose_flips(data: Dataset, run: Run | None = None) -> tuple[Flip, ...]:
-    """Briefly train a small model without flips. A flip is safe if it does as well on flipped validation images."""
-    run = run or Run()
+def train_probe(data: Dataset, run: Run) -> nn.Module:
+    """A small model, trained briefly and without flips."""
     run = replace(run, augmentation=run.augmentation.model_copy(update={"flips": ()}))
     sample = replace(data, train=data.train.balanced_sample(PROBE_STEPS * PROBE_BATCH))
     epochs = min(MOST_PROBE_EPOCHS, math.ceil(PROBE_STEPS * PROBE_BATCH / len(sample.train)))
     with run.seeded("flips"):
         probe = make_backbone("plain", data.shape, len(data.labels), detailed=max(data.shape[1:]) < 16)
-    train(probe, sample, Training(epochs=epochs, batch_size=PROBE_BATCH), run, "flips")
+    return train(probe, sample, Training(epochs=epochs, batch_size=PROBE_BATCH), run, "flips")
+
+
+def ease(probe: nn.Module, data: Dataset) -> float:
+    """How many times fewer images than usual will reach a dear expert; at least 1."""
+    return max(1.0, USUAL_ERROR / max(100 - accuracy(probe, data.validation), 1))
+
+
+def choose_flips(data: Dataset, run: Run | None = None, probe: nn.Module | None = None) -> tuple[Flip, ...]:
+    """A flip is safe if the probe does as well on flipped validation images."""
+    probe = probe or train_probe(data, run or Run())
 
     def correct(images: Tensor) -> Tensor:
         return (predict_logits(probe, images).argmax(1) == data.validation.labels).double()
