@@ -5,26 +5,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from timing import medians
 
 from moelite.firmware_harness import Bundle
 from moelite.firmware_harness.runner import Model, to_int8, to_pixels
-
-
-def seconds(work):
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def medians(rounds, **works):
-    """The works take turns, so that all meet the same disturbances."""
-    times = np.median([[seconds(work) for work in works.values()] for _ in range(rounds)], 0)
-    return dict(zip(works, times, strict=True))
 
 
 def main():

@@ -8,11 +8,8 @@ from typing import Any
 
 MANIFEST, GATE, SINGLE_FILE = "manifest.json", "gate.tflite", "model.tflite"
 PARITY, VALIDATION, RUNNER, REPORT = "parity.npz", "validation.npz", "run.py", "report.json"
-
-
-def networks(manifest: dict[str, Any]) -> list[dict[str, Any]]:
-    """The gate, then the experts."""
-    return [manifest["gate"], *manifest["experts"]]
+BESIDE_MODELS = (MANIFEST, SINGLE_FILE, PARITY, VALIDATION, RUNNER, REPORT, "report.html")
+BASELINE = "baseline"  # a folder, with the dense model as a bundle of its own
 
 
 def beside(path: Path, name: str) -> Path:

@@ -17,8 +17,8 @@ def _ticks(low: float, high: float) -> list[float]:
 
 def _chart(report: dict[str, Any]) -> dict[str, Any]:
     """Accuracy against cost, in the picture's coordinates. Cost is on a logarithmic axis."""
-    ours = {"accuracy": report["accuracy"], "macs": report["mean_macs"]}
-    points = [ours, *report["curve"], *report["alternatives"].values()]
+    ours, *others = summary.comparisons(report).values()
+    points = [ours, *others, *report["curve"]]
     accuracies, costs = ([point[key] for point in points] for key in ("accuracy", "macs"))
     levels, cheapest, dearest = _ticks(min(accuracies), max(accuracies)), min(costs) / 1.3, max(costs) * 1.3
 
@@ -37,13 +37,13 @@ def _chart(report: dict[str, Any]) -> dict[str, Any]:
         "rows": [(y(level), f"{level:g}%") for level in levels if level <= 100],
         "columns": [(x(macs), short(macs)) for macs in round_costs if cheapest <= macs <= dearest],
         "curve": " ".join("{},{}".format(*place(point)) for point in report["curve"]),
-        "others": list(map(place, report["alternatives"].values())),
+        "others": list(map(place, others)),
         "ours": place(ours),
     }
 
 
 def render_page(report: dict[str, Any]) -> str:
-    networks = {"gate": report["gate"], **report["experts"]} if "gate" in report else {}
+    networks = summary.networks(report)
     noise = {name: network["layer_noise"] for name, network in networks.items()}
     return render(
         "report.html",

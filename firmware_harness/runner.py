@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 NEVER = 255  # no margin of int8 scores passes this threshold
 # The gate's scores are raised to this floor. At 127 all are equal, so the experts run as listed: cheapest first.
 SCORE_FLOORS = {"gate": -127, "fixed": 127}
@@ -82,23 +82,31 @@ def inside(folder: Path, name: str) -> Path:
     return path
 
 
-def _is_sound(manifest: dict[str, Any]) -> bool:
-    routing, networks = manifest["routing"], [manifest["gate"], *manifest["experts"]]
-    numbers = [
-        *routing["thresholds"],
-        *routing["weights"],
-        *(manifest["input"][k] for k in ("height", "width", "channels")),
-    ]
+def networks(manifest: dict[str, Any]) -> list[dict[str, Any]]:
+    """The gate, then the experts. A compressed model is one expert, with no gate and no routing."""
+    return [manifest["gate"], *manifest["experts"]] if manifest["gate"] else list(manifest["experts"])
+
+
+def _is_sound_rule(routing: dict[str, Any], experts: int) -> bool:
     return (
-        all(isinstance(number, int) for number in numbers + [network["macs"] for network in networks])
-        and all(isinstance(text, str) for text in manifest["labels"] + [network["name"] for network in networks])
-        and all(network["file"] in manifest["sha256"] for network in networks)
-        and len(manifest["labels"]) > 1
-        and 0 < len(routing["thresholds"]) < len(networks)
+        all(isinstance(number, int) for number in routing["thresholds"] + routing["weights"])
+        and 0 < len(routing["thresholds"]) <= experts
         and len(routing["weights"]) == 256
         and routing["weights"][0] > 0 <= min(routing["weights"])
         and routing["order"] in SCORE_FLOORS
+    )
+
+
+def _is_sound(manifest: dict[str, Any]) -> bool:
+    listed, experts = networks(manifest), len(manifest["experts"])
+    sizes = [manifest["input"][key] for key in ("height", "width", "channels")]
+    return (
+        all(isinstance(number, int) for number in sizes + [network["macs"] for network in listed])
+        and all(isinstance(text, str) for text in manifest["labels"] + [network["name"] for network in listed])
+        and all(network["file"] in manifest["sha256"] for network in listed)
+        and len(manifest["labels"]) > 1
         and manifest["logit_scale"] > 0
+        and (_is_sound_rule(manifest["routing"], experts) if manifest["gate"] else experts == 1)
     )
 
 
@@ -131,7 +139,7 @@ def read_intact(folder: Path, manifest: dict[str, Any], name: str) -> bytes:
 
 def read_networks(folder: Path, manifest: dict[str, Any]) -> dict[str, bytes]:
     """By file name: the gate, then the experts."""
-    names = [network["file"] for network in [manifest["gate"], *manifest["experts"]]]
+    names = [network["file"] for network in networks(manifest)]
     return {name: read_intact(folder, manifest, name) for name in names}
 
 
@@ -155,12 +163,13 @@ class Bundle:
     def __init__(self, manifest: dict[str, Any], models: dict[str, Any]) -> None:
         self.manifest, self.labels = manifest, manifest["labels"]
         self.shape = tuple(manifest["input"][key] for key in ("height", "width", "channels"))
-        self.gate = models[manifest["gate"]["file"]]
+        self.gate = manifest["gate"] and models[manifest["gate"]["file"]]
         self.experts = [models[expert["file"]] for expert in manifest["experts"]]
         self._names = [expert["name"] for expert in manifest["experts"]]
-        routing = manifest["routing"]
-        self._thresholds, self._weights = routing["thresholds"], routing["weights"]
-        self._floor = SCORE_FLOORS[routing["order"]]
+        if self.gate:
+            routing = manifest["routing"]
+            self._thresholds, self._weights = routing["thresholds"], routing["weights"]
+            self._floor = SCORE_FLOORS[routing["order"]]
 
     @classmethod
     def load(cls, folder: str | Path, threads: int = 1, edge_tpu: bool = False) -> Bundle:
@@ -175,6 +184,8 @@ class Bundle:
 
     def route(self, x: np.ndarray) -> tuple[list[int], list[str]]:
         """The integer scores for one int8 image of batch 1, and the experts that ran."""
+        if not self.gate:
+            return self.experts[0](x)[0].tolist()[0], list(self._names)
         classes = len(self.labels)
         outputs = self.gate(x)[0].tolist()[0]
         mixed: list[int] = outputs[:classes]

@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from moelite.firmware_harness.errors import CheckError
-from moelite.firmware_harness.files import PARITY, SINGLE_FILE, beside, networks
+from moelite.firmware_harness.files import PARITY, SINGLE_FILE, beside
 from moelite.firmware_harness.flatbuffer import require_model
 from moelite.firmware_harness.parity import Parity
-from moelite.firmware_harness.runner import inside, is_intact, read_manifest
+from moelite.firmware_harness.runner import inside, is_intact, networks, read_manifest
 
 
 @dataclass(frozen=True)
 class Subject:
-    manifest: dict[str, Any] | None
+    manifest: dict[str, Any] | None  # if there is routing
     parts: dict[str, bytes]  # by name: the gate and then the experts, or the one file
     single_file: bytes | None
     parity: Parity
@@ -43,5 +43,6 @@ class Subject:
                 f"{record} is missing. It holds PyTorch's outputs; `moelite build` and `convert` write it."
             )
         altered = [name for name, content in files.items() if manifest and not is_intact(manifest, name, content)]
+        manifest = manifest if manifest and manifest["gate"] else None
         single_file = files.pop(SINGLE_FILE) if manifest else None
         return cls(manifest, files, single_file, Parity.read(record, len(files)), altered)

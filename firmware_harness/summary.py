@@ -2,8 +2,12 @@
 
 from typing import Any
 
+from moelite.firmware_harness.files import GATE, SINGLE_FILE
 from moelite.firmware_harness.targets.base import ROUTED
 from moelite.firmware_harness.units import duration, short
+
+OURS, DENSE = "this bundle", "the dense baseline"
+ABOUT_EQUAL = 1.1  # of costs
 
 Entry = dict[str, Any]
 
@@ -79,7 +83,7 @@ def budget(report: Entry) -> list[tuple[str, bool]]:
 
 def accuracy_basis(report: Entry) -> str:
     floats = "" if report["float_accuracy"] is None else f"; {report['float_accuracy']:.2f}% in float"
-    return f"on {report['images']:,} {report['split']} images{floats}"
+    return f"on {report['images']:,} {report['split']} images{floats}; balanced {report['balanced_accuracy']:.2f}%"
 
 
 def macs(report: Entry) -> str:
@@ -87,12 +91,49 @@ def macs(report: Entry) -> str:
     return f"{short(report['mean_macs'])} MACs per image{worst}" if "mean_macs" in report else "MACs not counted"
 
 
+def networks(report: Entry) -> dict[str, Entry]:
+    return ({"gate": report["gate"]} if "gate" in report else {}) | report.get("experts", {})
+
+
+def file_latency(report: Entry, entry: Entry, name: str) -> float | None:
+    """One network's median on a target."""
+    file = SINGLE_FILE if "gate" not in report else GATE if name == "gate" else f"experts/{name}.tflite"
+    return entry["latency_us"].get(file, {}).get("median")
+
+
+def comparisons(report: Entry) -> dict[str, Entry]:
+    """The bundle and its alternatives, with their sizes, and the time of their files on this machine."""
+    sizes = {name: network["stages"]["int8"]["bytes"] for name, network in networks(report).items()}
+    host: Entry = next((entry for entry in current(report) if entry["target"] == "host"), {"latency_us": {}})
+    own = {key: report[key] for key in ("accuracy", "worst_macs")}
+    rows = {OURS: own | {"macs": report["mean_macs"], "runs": {"gate": 1, **report["use"]}}, **report["alternatives"]}
+    for name, row in rows.items():
+        runs = row.get("runs", {})
+        times = [share * (file_latency(report, host, network) or 0) for network, share in runs.items()]
+        rows[name] = {
+            "worst_macs": None,
+            **row,
+            "bytes": sum(sizes[network] for network in runs),
+            "latency_us": sum(times),
+        }
+    if dense := report.get("baseline"):
+        rows[DENSE] = dense | {"worst_macs": dense["macs"]}
+    return rows
+
+
 def advice(report: Entry) -> str | None:
     """Said plainly where routing does not earn its place."""
-    for name, other in report.get("alternatives", {}).items():
-        if name.endswith(" alone") and other["accuracy"] >= report["accuracy"] and other["macs"] <= report["mean_macs"]:
-            return (
-                f"On the {report['split']} split, {name} does as well as the routed bundle: "
-                f"{other['accuracy']:.2f}% at {short(other['macs'])} MACs."
-            )
-    return None
+    rivals = {
+        name: row
+        for name, row in (comparisons(report) if "alternatives" in report else {}).items()
+        if (name.endswith(" alone") or name == DENSE)
+        and row["accuracy"] >= report["accuracy"]
+        and row["macs"] <= ABOUT_EQUAL * report["mean_macs"]
+    }
+    if not rivals:
+        return None
+    name, row = max(rivals.items(), key=lambda item: item[1]["accuracy"])
+    return (
+        f"On the {report['split']} split, {name} does as well as the routed bundle: "
+        f"{row['accuracy']:.2f}% at {short(row['macs'])} MACs. One model would serve you better."
+    )

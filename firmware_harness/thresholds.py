@@ -30,10 +30,12 @@ class Choice:
 class Table:
     """Accuracy, merit and cost under every combination of thresholds, for one order of the experts."""
 
-    def __init__(self, manifest: dict[str, Any], outputs: Sequence[np.ndarray], labels: np.ndarray, order: str) -> None:
+    def __init__(
+        self, manifest: dict[str, Any], outputs: Sequence[np.ndarray], labels: np.ndarray, order: str, early_stop: bool
+    ) -> None:
         routing, scale = manifest["routing"], manifest["logit_scale"]
         paths = Paths.of(manifest, outputs, order, len(routing["thresholds"]))
-        self.order, margins, early_stop = order, paths.margins, routing["early_stop"]
+        self.order, margins = order, paths.margins
         count = min(MOST_LEVELS, int(MOST_COMBINATIONS ** (1 / margins.shape[1])))
         shares = np.linspace(0, 1, count - 2) ** 2  # finer where few images go on
         self.levels = [
@@ -77,8 +79,9 @@ class Dial:
 
     def __init__(self, manifest: dict[str, Any], outputs: Sequence[np.ndarray], labels: np.ndarray) -> None:
         # The cheap-first order stands first, so the gate's must beat it. Plain top-k has no use for a fixed one.
-        orders = ("fixed", "gate") if manifest["routing"]["early_stop"] else ("gate",)
-        self.tables = [Table(manifest, outputs, labels, order) for order in orders]
+        early_stop, self._gate_macs = manifest["routing"]["early_stop"], manifest["gate"]["macs"]
+        self._fixed = Table(manifest, outputs, labels, "fixed", early_stop=True)
+        self.tables = [*([self._fixed] if early_stop else []), Table(manifest, outputs, labels, "gate", early_stop)]
 
     @property
     def least_macs(self) -> float:
@@ -90,6 +93,14 @@ class Dial:
         if not found:
             raise BundleError(f"This bundle cannot run on fewer than {self.least_macs:,.0f} MACs per image.")
         return max(found, key=lambda choice: choice.merit)
+
+    def cascade(self, max_macs: float) -> Choice:
+        """The most accurate rule for the experts alone, from the cheapest, within a cost or as near as they come."""
+        macs = np.full(self._fixed.macs.shape, np.inf)
+        macs[-1] = self._fixed.safe_macs[-1] - self._gate_macs  # at its last level the gate never answers
+        found = self._fixed.best(np.isfinite(macs) & (macs <= max(max_macs, macs.min())), self._fixed.merit)
+        assert found is not None
+        return found
 
     def reaching(self, min_accuracy: float) -> Choice:
         """The cheapest rule with this validation accuracy, in percent."""

@@ -20,6 +20,7 @@ _MODULES = {
     "accuracy": "training",
     "build": "building",
     "choose_flips": "survey",
+    "compress": "compressing",
     "convert": "converting",
     "load_data": "data",
     "load_recipe": "recipe",

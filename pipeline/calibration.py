@@ -2,22 +2,22 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from moelite.firmware_harness.images import find_images, prepare_image, read_image
 from moelite.firmware_harness.parity import read_npz, spread
 from moelite.pipeline.data import load_data
+from moelite.pipeline.data.loading import height_and_width
+from moelite.pipeline.data.torch_datasets import as_picture
 from moelite.pipeline.errors import BuildError
 from moelite.pipeline.sources import Source
 
 BATCH = 16
-LARGEST_SIDE = 4096
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def _items(data: str | Path, samples: int) -> np.ndarray | list[Path]:
     elif path.is_file():
         arrays = read_npz(path)
     else:
-        return load_data(data).train.balanced_sample(samples).images.numpy()
+        return load_data(data).train.balanced_sample(samples).images[:].numpy()
     named = [arrays[key] for key in ("train_images", "x_train") if key in arrays]
     found = named or [array for array in arrays.values() if array.ndim > 2]
     if len(found) != 1:
@@ -79,21 +79,16 @@ def load_inputs(
             raise BuildError(
                 f"{data} must hold uint8 NHWC pixels or float NCHW inputs, not {items.dtype} {items.shape}."
             )
-    size = size or source.size or own_shape[:2] or source.usual_size or ()
-    size = (*size, *size) if len(size) == 1 else size
-    if len(size) != 2 or not 0 < min(size) <= max(size) <= LARGEST_SIDE:
-        raise BuildError(f"Pass the model's --image-size, such as 224 or 96x128, up to {LARGEST_SIDE}.")
+    size = height_and_width(size or source.size or own_shape[:2] or source.usual_size or ())
     channels = source.channels or (own_shape[2] if own_shape else 3)
-    shape, mean, std = (*size, channels), mean or source.mean, std or source.std
-    if not {len(mean), len(std)} <= {1, channels} or min(std) <= 0:
-        raise BuildError(f"--mean and --std each take one number or {channels}, and --std must be positive.")
-    shift, divisor = (torch.tensor(values, dtype=torch.float32).view(-1, 1, 1) for values in (mean, std))
+    shape, mean, std = (*size, channels), tuple(mean or source.mean), tuple(std or source.std)
+    shift, divisor = (values.view(-1, 1, 1) for values in replace(source, mean=mean, std=std).normalisation(channels))
 
     def pixels(row: int) -> np.ndarray:
         item = items[row]
         if isinstance(item, Path):
             return read_image(item, shape)
-        return prepare_image(Image.fromarray(item.reshape(own_shape[:2]) if own_shape[2] == 1 else item), shape)
+        return prepare_image(as_picture(item), shape)
 
     def take(rows: Sequence[int]) -> Tensor:
         with ThreadPoolExecutor() as pool:

@@ -1,6 +1,7 @@
 """A stage's checkpoint: written whole or not at all, and only ever resumed by the work that wrote it."""
 
 import hashlib
+import io
 import pickle
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from moelite.firmware_harness.files import write_whole
 from moelite.pipeline.errors import BuildError
 
 FORMAT_VERSION = 1
@@ -43,8 +45,6 @@ class Checkpoint:
         return stored["state"] if stored["key"] == self.key else None
 
     def save(self, state: dict[str, Any]) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        partial = self.path.with_suffix(".partial")
-        with partial.open("wb") as file:
-            torch.save({"format_version": FORMAT_VERSION, "key": self.key, "state": state}, file)
-        partial.replace(self.path)
+        content = io.BytesIO()  # torch's own writer would hide a full disk behind a RuntimeError
+        torch.save({"format_version": FORMAT_VERSION, "key": self.key, "state": state}, content)
+        write_whole({self.path: content.getvalue()})

@@ -13,7 +13,7 @@ from typer import Argument, Option
 from moelite import firmware_harness as harness
 from moelite import pipeline
 from moelite.firmware_harness.targets.base import TIMEOUT_SECONDS
-from moelite.pipeline.terminal import say, show_check, show_conversion, show_figures
+from moelite.pipeline.terminal import say, show_check, show_conversion, show_figures, show_result
 
 app = typer.Typer(
     help="Image classifiers from PyTorch to bit-exact INT8 TFLite files.",
@@ -23,16 +23,33 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+EXPERTS = "A torchvision or timm name or package.module:factory, with =WEIGHTS if yours. Repeat it, cheapest first."
 TARGETS = "host, tflite-runtime, tflm, ethos-u55-128, ssh://HOST, adb or coral. May be repeated."
 
-Bundle = Annotated[Path, Argument(help="A folder that `moelite build` wrote.")]
-Data = Annotated[str, Argument(help="digits, cifar10, a MedMNIST name or an .npz file.")]
+Bundle = Annotated[Path, Argument(help="A folder that `moelite build` or `compress` wrote.")]
+Data = Annotated[str, Argument(help="A folder of photos, a CSV, an .npz, digits, cifar10 or a MedMNIST name.")]
 Folder = Annotated[Path, Option(help="The folder to write.")]
-Recipe = Annotated[str, Option(help="A built-in recipe's name, or a TOML file.")]
+Recipe = Annotated[str, Option(help="default, thorough, paper, tiny or a TOML file.")]
 MaxMacs = Annotated[str | None, Option(help="Mean MACs per image, gate included, such as 2M.")]
 MaxSize = Annotated[str | None, Option(help="The size of gate and experts together, such as 500kB.")]
 Profile = Annotated[str, Option(help="cpu (phones and Linux boards), coral or mcu.")]
+Weights = Annotated[Path | None, Option(help="A state dict or safetensors file.")]
+ImageSize = Annotated[str | None, Option(help="224, or height and width as 96x128.")]
+Mean = Annotated[str | None, Option(help="The model's, for pixels scaled to 0..1, such as 0.485,0.456,0.406.")]
+Std = Annotated[str | None, Option(help="As --mean.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1)]
+
+
+def _options(given: dict[str, Any]) -> dict[str, Any]:
+    """With the lists of numbers parsed."""
+    lists = {}
+    for name, kind in (("image_size", int), ("mean", float), ("std", float)):
+        try:
+            lists[name] = given[name] and [kind(part) for part in re.split(r"[\s,x×]+", given[name].strip("[]() "))]
+        except ValueError:
+            hint = f"--{name.replace('_', '-')}"
+            raise typer.BadParameter(f"'{given[name]}' is not a list of numbers.", param_hint=hint) from None
+    return given | lists
 
 
 @app.command()
@@ -45,16 +62,35 @@ def build(
     max_ram: Annotated[str | None, Option(help="The arena in TFLite Micro, such as 64kB.")] = None,
     profile: Profile = "cpu",
     seed: Seed = 0,
+    image_size: ImageSize = None,
+    pretrained: Annotated[bool, Option("--pretrained", help="Start from ImageNet weights: for few photos.")] = False,
+    expert: Annotated[list[str] | None, Option(help=EXPERTS)] = None,
+    mean: Mean = None,
+    std: Std = None,
+    baseline: Annotated[bool, Option("--baseline", help="Also train one dense model of the same cost.")] = False,
 ) -> None:
     """Train, prune and quantise a gate and its experts, and check the bundle. Run it again to resume."""
-    show_check(pipeline.build(**locals()))
+    show_result(pipeline.build(**_options(locals())), out)
 
 
-def _numbers(text: str | None, kind: type[Any], option: str) -> list[Any] | None:
-    try:
-        return [kind(part) for part in re.split(r"[\s,x×]+", text.strip("[]() "))] if text else None
-    except ValueError:
-        raise typer.BadParameter(f"'{text}' is not a list of numbers.", param_hint=option) from None
+@app.command()
+def compress(
+    model: Annotated[str, Argument(help="A torchvision or timm name, or package.module:factory.")],
+    data: Data,
+    out: Folder,
+    weights: Weights = None,
+    max_macs: Annotated[str | None, Option(help="MACs per image, such as 20M.")] = None,
+    max_size: Annotated[str | None, Option(help="The size of the file, such as 500kB.")] = None,
+    sparsity: Annotated[float | None, Option(help="Of the channels. Without a budget: 0.3, or half the MACs.")] = None,
+    image_size: ImageSize = None,
+    mean: Mean = None,
+    std: Std = None,
+    recipe: Recipe = "default",
+    profile: Profile = "cpu",
+    seed: Seed = 0,
+) -> None:
+    """Prune one model and train it for INT8, with no gate. Run it again to resume."""
+    show_result(pipeline.compress(**_options(locals())), out)
 
 
 @app.command()
@@ -64,15 +100,14 @@ def convert(
     out: Annotated[Path, Option(help="The .tflite file to write.")],
     profile: Profile = "cpu",
     via: Annotated[str | None, Option(help="onnx2tf, for layers that moelite lacks.")] = None,
-    weights: Annotated[Path | None, Option(help="A state dict or safetensors file.")] = None,
-    image_size: Annotated[str | None, Option(help="224, or height and width as 96x128.")] = None,
-    mean: Annotated[str | None, Option(help="Of pixels scaled to 0..1, such as 0.485,0.456,0.406.")] = None,
-    std: Annotated[str | None, Option(help="As --mean.")] = None,
+    weights: Weights = None,
+    image_size: ImageSize = None,
+    mean: Mean = None,
+    std: Std = None,
     samples: Annotated[int, Option(min=1, help="How many calibration images to use.")] = 128,
 ) -> None:
     """Convert a float model to one fully INT8 file, and check it."""
-    lists = _numbers(image_size, int, "--image-size"), _numbers(mean, float, "--mean"), _numbers(std, float, "--std")
-    result = pipeline.convert(model, calibration, out, profile, via, weights, *lists, samples)
+    result = pipeline.convert(**_options(locals()))
     show_conversion(result)
     raise typer.Exit(result.exit_code)
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from moelite.converters import FakeQuantModel, Grid, Profile, QuantizedModel, calibrate
 from moelite.pipeline.data import PIXEL_SCALE, Dataset, to_inputs
+from moelite.pipeline.data.dataset import in_batches
 from moelite.pipeline.recipe import Quantisation
 from moelite.pipeline.training import Distillation, Run, fit, predict_logits
 
@@ -19,6 +20,7 @@ class QuantisationAware(Distillation):
     """The task's loss, distilled from the float model, plus λ times the quantisation error."""
 
     allows_bfloat16 = False  # its 8 bits of precision would spoil the rounding
+    pixels_at_once = 1 << 17  # it keeps five float copies of every tensor
     model: FakeQuantModel
     settings: Quantisation
 
@@ -55,7 +57,7 @@ def quantise(
     """Calibrate on a class-balanced sample, train with fake quantisers, and freeze. The file takes pixel − 128."""
     settings, run = settings or Quantisation(), run or Run()
     sample = data.train.balanced_sample(settings.calibration_images, run.seed).images
-    batches = map(to_inputs, sample.split(CALIBRATION_BATCH))
+    batches = map(to_inputs, in_batches(sample, CALIBRATION_BATCH))
     student = FakeQuantModel(calibrate(model, batches, profile, PIXEL_GRID, output_grid))
     fit(QuantisationAware(student, model, settings, len(data.labels)), data, run, name)
     return student.freeze()

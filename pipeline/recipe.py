@@ -1,7 +1,9 @@
 """Recipes: every setting of a build, typed, and read from TOML."""
 
 import difflib
+import re
 import tomllib
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -38,6 +40,15 @@ class Section(BaseModel):
                 raise ValueError(f"unknown key '{key}'. {hint}")
         return given
 
+    @classmethod
+    def checked(cls, given: dict[str, Any], subject: str) -> Self:
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = "".join(f", {part}" for part in first["loc"] if not re.search(r"\[|^constrained-", str(part)))
+            raise BuildError(f"{subject}{place}: {first['msg'].removeprefix('Value error, ')}") from error
+
 
 class Augmentation(Section):
     flips: tuple[Flip, ...] | Literal["auto"] = "auto"
@@ -51,6 +62,12 @@ class Training(Section):
     learning_rate: PositiveFloat = 0.03
     batch_size: Annotated[int, Field(ge=2)] = 128
     label_smoothing: Share = 0.05
+
+
+class Finetuning(Training):
+    epochs: Epochs = 15
+    learning_rate: PositiveFloat = 0.002
+    batch_size: Annotated[int, Field(ge=2)] = 32
 
 
 class Pruning(Training):
@@ -101,6 +118,9 @@ class Expert(Section):
     depth: PositiveInt = 2
     detailed: bool = optional(True)
     stem_side: PositiveInt = optional(8)
+    weights: str | None = optional(None)
+    mean: tuple[float, ...] | None = optional(None)
+    std: tuple[PositiveFloat, ...] | None = optional(None)
 
 
 class Recipe(Section):
@@ -114,6 +134,7 @@ class Recipe(Section):
     )
     augmentation: Augmentation = Augmentation()
     train: Training = Training()
+    finetune: Finetuning = optional(Finetuning())
     prune: Pruning = Pruning()
     retrain: Retraining = Retraining()
     quantise: Quantisation = Quantisation()
@@ -128,6 +149,23 @@ class Recipe(Section):
             raise ValueError(f"routing.top_k is {self.top_k}, but there are {len(self.experts)} experts.")
         return self
 
+    def with_experts(self, experts: Sequence[Expert]) -> Self:
+        routing = self.routing.model_copy(
+            update={"top_k": self.routing.top_k and min(self.routing.top_k, len(experts))}
+        )
+        return self.model_copy(update={"experts": tuple(experts), "routing": routing})
+
+    def for_finetuning(self) -> Self:
+        """The stages of a model that has learnt already, which the usual rates would make it forget."""
+        gentler = min(1.0, self.finetune.learning_rate / self.retrain.learning_rate)
+        stages = {
+            name: stage.model_copy(
+                update={"learning_rate": stage.learning_rate * gentler, "batch_size": self.finetune.batch_size}
+            )
+            for name, stage in (("prune", self.prune), ("retrain", self.retrain), ("quantise", self.quantise))
+        }
+        return self.model_copy(update=stages | {"train": self.finetune})
+
     def grown(self, ease: float) -> Self:
         """With its experts that cost more than the budget made dearer, as few easy images will reach them."""
         factor = min(ease, self.growth)
@@ -135,21 +173,27 @@ class Recipe(Section):
         return self.model_copy(update={"experts": tuple(experts)})
 
     @property
+    def gate_training(self) -> Retraining:
+        return self.retrain.model_copy(update={"epochs": self.train.epochs + self.retrain.epochs})
+
+    @property
     def top_k(self) -> int:
         return self.routing.top_k or len(self.experts)
 
 
-def load_recipe(source: str | Path) -> Recipe:
+def load_recipe(source: str | Path | Recipe) -> Recipe:
     """Read a built-in recipe by name, or a TOML file. Keys left out keep their defaults."""
+    if isinstance(source, Recipe):
+        return source
     built_in = {file.name.removesuffix(".toml"): file for file in BUILT_IN.iterdir()}
     file = built_in.get(str(source), Path(source))
     if not file.is_file():
         raise BuildError(f"The recipe {source} is not a file, nor one of: {', '.join(sorted(built_in))}.")
     try:
-        return Recipe.model_validate(tomllib.loads(file.read_text(encoding="utf-8-sig")))
+        recipe = Recipe.checked(tomllib.loads(file.read_text(encoding="utf-8-sig")), f"The recipe {source}")
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise BuildError(f"The recipe {source} is not TOML in UTF-8: {error}") from error
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = "".join(f", {part}" for part in first["loc"] if "[" not in str(part))
-        raise BuildError(f"The recipe {source}{place}: {first['msg'].removeprefix('Value error, ')}") from error
+    beside = [
+        e.model_copy(update={"weights": e.weights and str(Path(source).parent / e.weights)}) for e in recipe.experts
+    ]
+    return recipe.with_experts(beside)

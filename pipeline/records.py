@@ -14,8 +14,9 @@ from moelite.firmware_harness.parity import Expected
 from moelite.firmware_harness.probe import run_all
 from moelite.firmware_harness.runner import Model, to_int8
 from moelite.pipeline.cost import measure
-from moelite.pipeline.data import Dataset, to_inputs
-from moelite.pipeline.training import accuracy, predict_logits
+from moelite.pipeline.data import Dataset, Split, to_inputs
+from moelite.pipeline.data.dataset import in_batches
+from moelite.pipeline.training import predict_logits
 
 NOISE_IMAGES = 16
 
@@ -30,6 +31,18 @@ def expectation(model: QuantizedModel, inputs: np.ndarray, real: Sequence[Tensor
     return Expected(list(map(in_steps, real, model.output_grids)), integers, model.slack)
 
 
+def parity_inputs(data: Dataset, rows: np.ndarray) -> np.ndarray:
+    return to_int8(data.test.images[torch.from_numpy(rows)].numpy())
+
+
+@dataclass(frozen=True)
+class Tested:
+    outputs: np.ndarray  # of the file
+    real: np.ndarray  # of the float model, in the same steps
+    expected: Expected
+    description: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Network:
     """A classifier after each stage: "float" first, and last the one that was quantised."""
@@ -42,26 +55,35 @@ class Network:
     def content(self) -> bytes:
         return self.quantised.to_bytes()
 
-    def run(self, images: Tensor) -> np.ndarray:
+    def run(self, split: Split) -> np.ndarray:
         """The file's outputs in the real runtime."""
-        return run_all(Model(self.content), to_int8(images.numpy()))[0]
+        model = Model(self.content)
+        return np.concatenate([run_all(model, to_int8(pixels.numpy()))[0] for pixels in in_batches(split.images)])
 
-    def expected(self, images: Tensor) -> Expected:
-        real = predict_logits(list(self.stages.values())[-1], images)
-        return expectation(self.quantised, to_int8(images.numpy()), [real])
+    def tested(self, data: Dataset, kept: np.ndarray) -> Tested:
+        """On the whole test split, and simulated on its rows `kept`."""
+        labels, classes, outputs = data.test.labels.numpy(), len(data.labels), self.run(data.test)
+        logits = {model: predict_logits(model, data.test.images) for model in dict.fromkeys(self.stages.values())}
+        real = list(logits.values())[-1]
 
-    def describe(self, data: Dataset, test_outputs: np.ndarray) -> dict[str, Any]:
-        classes = len(data.labels)
-        stages = {
-            stage: {
-                "accuracy": accuracy(model, data.test, classes),
-                "macs": measure(model, data.shape).macs,
-                "bytes": sum(parameter.nbytes for parameter in model.parameters()),
+        def figures(scores: np.ndarray, macs: float, size: int) -> dict[str, float]:
+            return {
+                "accuracy": 100 * float(np.mean(scores[:, :classes].argmax(1) == labels)),
+                "macs": macs,
+                "bytes": size,
             }
+
+        stages = {
+            stage: figures(
+                logits[model].numpy(), measure(model, data.shape).macs, sum(p.nbytes for p in model.parameters())
+            )
             for stage, model in self.stages.items()
         }
-        correct = torch.from_numpy(test_outputs[:, :classes].argmax(1)) == data.test.labels
-        size = len(self.content)
-        stages["int8"] = {"accuracy": 100 * correct.double().mean().item(), "macs": self.quantised.macs, "bytes": size}
-        sample = to_inputs(data.validation.balanced_sample(NOISE_IMAGES).images)
-        return {"stages": stages, "layer_noise": layer_noise(self.quantised, sample)}
+        stages["int8"] = figures(outputs, self.quantised.macs, len(self.content))
+        sample = to_inputs(data.validation.balanced_sample(NOISE_IMAGES).images[:])
+        return Tested(
+            outputs,
+            in_steps(real, self.quantised.output_grids[0]),
+            expectation(self.quantised, parity_inputs(data, kept), [real[kept]]),
+            {"stages": stages, "layer_noise": layer_noise(self.quantised, sample)},
+        )

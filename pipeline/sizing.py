@@ -2,43 +2,28 @@
 
 import bisect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, partial
 
-import torch
-from torch import nn
-
-from moelite.pipeline.backbones import FAMILIES, Backbone, make_backbone
+from moelite.converters import Profile, convert
+from moelite.firmware_harness.files import BASELINE
+from moelite.firmware_harness.units import Amount, parse_bytes, parse_macs, short
+from moelite.pipeline.channels import remove_channels
 from moelite.pipeline.cost import Cost, arena, arena_beside_activations, measure
+from moelite.pipeline.data import Dataset, to_inputs
 from moelite.pipeline.errors import BuildError
 from moelite.pipeline.pruning import GradualPruning
-from moelite.pipeline.ready_made import make_ready_made
-from moelite.pipeline.recipe import Expert, Gate, Pruning, Recipe
+from moelite.pipeline.ready_made import Origin, ReadyMade
+from moelite.pipeline.recipe import Expert, Recipe
+from moelite.pipeline.sizers import ByPruning, ByWidth, Design, Maker, throwaway
 
-WIDTHS = [2 * 1.04**step for step in range(107)]  # 2 to 128
-DETAIL_MACS_PER_PIXEL = 1000  # with fewer, a first layer at full resolution costs more than it gives
-SMALL_SIDE = 16
 ACTIVATIONS_SHARE = 0.25  # of a RAM budget. Only early layers reach it, so the later ones can stay wide.
 MACS_MARGIN = 4 / 3  # a file may have more: lowering for XNNPACK can turn three taps into four
+TRIAL_MARGIN = 0.98  # training will choose other channels than a trial does
+ALLOWANCES = [*(4 * 0.95**step for step in range(400)), 0]
 
 Budget = dict[str, float | None]  # max_macs, max_size and max_ram
-Shape = tuple[int, int, int]
-Maker = Callable[[], nn.Module]
-
-
-@dataclass(frozen=True)
-class Design:
-    family: str
-    shape: Shape
-    classes: int
-    width: float
-    depth: int
-    detailed: bool
-    max_activations: float
-
-    def make(self) -> Backbone:
-        return make_backbone(**vars(self))
+Sizer = ByWidth | ByPruning
 
 
 @dataclass(frozen=True)
@@ -46,91 +31,76 @@ class ExpertPlan:
     name: str
     make: Maker  # gives the model before pruning
     limit: Cost
+    recipe: Recipe
+    origin: Origin = "fresh"
+    is_pruned: bool = True
 
 
 @dataclass(frozen=True)
 class Plan:
     gate: Design
-    gate_cost: Cost
     experts: list[ExpertPlan]  # cheapest first
+    baseline: ExpertPlan | None
 
 
-def _throwaway(make: Maker) -> nn.Module:
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        return make()
+def parse_budget(max_macs: Amount | None, max_size: Amount | None, max_ram: Amount | None) -> Budget:
+    return {"max_macs": parse_macs(max_macs), "max_size": parse_bytes(max_size), "max_ram": parse_bytes(max_ram)}
 
 
-@cache
-def _cost(design: Design) -> Cost:
-    return measure(_throwaway(design.make), design.shape)
+def _sizer(expert: Expert, given: ReadyMade | None, recipe: Recipe, data: Dataset, activations: float) -> Sizer:
+    if given:
+        return ByPruning(given, data.shape, recipe.prune)
+    return ByWidth(expert, data.shape, len(data.labels), activations, recipe.prune)
 
 
-@dataclass(frozen=True)
-class Scalable:
-    """A network of a family, which can be made at any width."""
-
-    network: Gate | Expert
-    shape: Shape
-    outputs: int
-    activations: float
-    pruning: Pruning
-
-    def design(self, macs: float) -> Design:
-        """The widest design within the MACs, or else the narrowest."""
-        _, height, width = self.shape
-        affordable = macs >= DETAIL_MACS_PER_PIXEL * height * width
-        detailed = max(height, width) < SMALL_SIDE or (affordable and self.network.detailed)
-        family, depth = self.network.backbone, self.network.depth
-        designs = [Design(family, self.shape, self.outputs, w, depth, detailed, self.activations) for w in WIDTHS]
-        return designs[max(0, bisect.bisect_right(designs, macs, key=lambda design: _cost(design).macs) - 1)]
-
-    def cost_within(self, macs: float) -> Cost:
-        return _cost(self.design(macs))
-
-    def before_pruning(self, macs: float, limit: Cost) -> Maker:
-        """Wider by the recipe's sparsity, or by as much of it as pruning can take away again."""
-        design = self.design(macs)
-        for sparsity in (self.pruning.sparsity, self.pruning.sparsity / 2):
-            wider = replace(design, width=design.width / (1 - sparsity))
-            if GradualPruning(_throwaway(wider.make), self.shape, self.pruning).smallest_cost().within(limit):
-                return wider.make
-        return design.make
+def _mean_macs(recipe: Recipe, data: Dataset, budget: Budget) -> float:
+    return budget["max_macs"] or recipe.macs_per_pixel * data.shape[1] * data.shape[2]
 
 
-class ReadyMade:
-    """A given model. It loses the share of its MACs that the sparsity takes from a layer, or more for a budget."""
-
-    def __init__(self, make: Maker, shape: Shape, settings: Pruning) -> None:
-        model = _throwaway(make)
-        self._make, self._pruning = make, GradualPruning(model, shape, settings)
-        self._usual_macs = measure(model, shape).macs * (1 - settings.sparsity) ** 2
-
-    def cost_within(self, macs: float) -> Cost:
-        macs = min(macs, self._usual_macs)
-        cost = self._pruning.cost_within(macs)
-        return replace(cost, macs=max(cost.macs, macs))
-
-    def before_pruning(self, macs: float, limit: Cost) -> Maker:
-        return self._make
+def _expert_plan(name: str, sizer: Sizer, macs: float, limit: Cost, recipe: Recipe) -> ExpertPlan:
+    if isinstance(sizer, ByWidth):
+        return ExpertPlan(name, sizer.before_pruning(macs, limit), limit, recipe)
+    if macs < sizer.whole.macs == sizer.smallest.macs:
+        raise BuildError(
+            f"No channels of {name} can be pruned: its layers are too narrow, or tied to fixed sizes. "
+            "To quantise it whole, set the sparsity to 0 and give no budget."
+        )
+    origin = sizer.given.origin
+    recipe = recipe if origin == "fresh" else recipe.for_finetuning()
+    return ExpertPlan(name, sizer.given.make, limit, recipe, origin, not sizer.whole.within(limit))
 
 
-def plan_sizes(recipe: Recipe, shape: Shape, classes: int, budget: Budget) -> Plan:
+def _largest_allowance(needs: Callable[[float], dict[str, float]], budget: Budget) -> float:
+    def exceeded(allowance: float) -> dict[str, float]:
+        return {key: need for key, need in needs(allowance).items() if need > (budget[key] or math.inf)}
+
+    if not exceeded(math.inf):
+        return math.inf
+    for key, need in exceeded(0).items():
+        option = key.replace("_", "-")
+        raise BuildError(f"--{option} is too small: these images and these models need {math.ceil(need):,} or more.")
+    return ALLOWANCES[bisect.bisect_left(ALLOWANCES, True, key=lambda allowance: not exceeded(allowance))]
+
+
+def plan_sizes(
+    recipe: Recipe, ready_made: Mapping[str, ReadyMade], data: Dataset, budget: Budget, baseline: bool = False
+) -> Plan:
     """Each network gets its `cost` times the mean MACs; all shrink, the largest most, until the budget holds."""
-    mean_macs = budget["max_macs"] or recipe.macs_per_pixel * shape[1] * shape[2]
-    activations = ACTIVATIONS_SHARE * (budget["max_ram"] or math.inf)
+    mean_macs, activations = _mean_macs(recipe, data, budget), ACTIVATIONS_SHARE * (budget["max_ram"] or math.inf)
     experts = sorted(recipe.experts, key=lambda expert: expert.cost)
-    gate = Scalable(recipe.gate, shape, classes + len(experts), activations, recipe.prune)
-    sizers = [
-        Scalable(expert, shape, classes, activations, recipe.prune)
-        if expert.backbone in FAMILIES
-        else ReadyMade(partial(make_ready_made, expert, shape, classes), shape, recipe.prune)
-        for expert in experts
-    ]
-    wanted = [(recipe.gate.cost, mean_macs)] + [
-        (expert.cost, mean_macs if budget["max_macs"] or isinstance(sizer, Scalable) else sizer.cost_within(math.inf).macs / expert.cost)
-        for expert, sizer in zip(experts, sizers, strict=True)
-    ]
+    gate = ByWidth(recipe.gate, data.shape, len(data.labels) + len(experts), activations, recipe.prune)
+    sizers = [_sizer(expert, ready_made.get(expert.name), recipe, data, activations) for expert in experts]
+    if isinstance(first := sizers[0], ByPruning) and first.smallest.macs > (budget["max_macs"] or math.inf):
+        raise BuildError(
+            f"--max-macs is too small: pruning cannot take {experts[0].name} below {short(first.smallest.macs)}. "
+            "Raise it, or lower --image-size."
+        )
+    wanted = [(recipe.gate.cost, mean_macs)]
+    for expert, sizer in zip(experts, sizers, strict=True):
+        if isinstance(sizer, ByPruning) and not budget["max_macs"]:
+            wanted.append((1, sizer.usual_macs))
+        else:
+            wanted.append((expert.cost, mean_macs))
 
     def targets(allowance: float) -> list[float]:
         return [unit * min(cost, allowance * cost**0.5) for cost, unit in wanted]
@@ -138,28 +108,63 @@ def plan_sizes(recipe: Recipe, shape: Shape, classes: int, budget: Budget) -> Pl
     def costs(allowance: float) -> list[Cost]:
         return [sizer.cost_within(macs) for sizer, macs in zip([gate, *sizers], targets(allowance), strict=True)]
 
-    def exceeded(allowance: float) -> dict[str, float]:
-        first, *others = found = costs(allowance)
+    def needs(allowance: float) -> dict[str, float]:
+        own, *others = found = costs(allowance)
         always_run = [] if recipe.routing.early_stop else sorted(cost.macs for cost in others)[-recipe.top_k :]
-        needs = {
-            "max_macs": MACS_MARGIN * (first.macs + sum(always_run)),
+        return {
+            "max_macs": MACS_MARGIN * (own.macs + sum(always_run)),
             "max_size": sum(cost.bytes for cost in found),
-            "max_ram": arena(found, shape),
+            "max_ram": arena(found, data.shape),
         }
-        return {key: need for key, need in needs.items() if need > (budget[key] or math.inf)}
 
-    allowance = math.inf
-    if exceeded(allowance):
-        for key, need in exceeded(0).items():
-            option = key.replace("_", "-")
-            raise BuildError(f"--{option} is too small: these images and this recipe need {math.ceil(need):,} or more.")
-        allowances = [*(4 * 0.95**step for step in range(400)), 0]
-        allowance = allowances[bisect.bisect_left(allowances, True, key=lambda a: not exceeded(a))]
-    chosen, plans = costs(allowance), []
-    for expert, sizer, macs, cost in zip(experts, sizers, targets(allowance)[1:], chosen[1:], strict=True):
+    allowance = _largest_allowance(needs, budget)
+    (gate_macs, *expert_macs), chosen, plans = targets(allowance), costs(allowance), []
+    for expert, sizer, macs, cost in zip(experts, sizers, expert_macs, chosen[1:], strict=True):
         limit = Cost(cost.macs, cost.bytes if budget["max_size"] else math.inf)
         if budget["max_ram"]:
-            spare = budget["max_ram"] - arena_beside_activations(chosen, shape)
+            spare = budget["max_ram"] - arena_beside_activations(chosen, data.shape)
             limit = replace(limit, activations=spare, bookkeeping=cost.bookkeeping)
-        plans.append(ExpertPlan(expert.name, sizer.before_pruning(macs, limit), limit))
-    return Plan(replace(gate.design(targets(allowance)[0]), classes=classes), chosen[0], plans)
+        plans.append(_expert_plan(expert.name, sizer, macs, limit, recipe))
+    dense = None
+    if baseline:
+        # It is of the kind of the expert that is nearest to its cost.
+        macs = budget["max_macs"] or max(mean_macs, chosen[0].macs + chosen[1].macs)
+        _, sizer = min(zip(chosen[1:], sizers, strict=True), key=lambda pair: abs(math.log(pair[0].macs / macs)))
+        dense = _expert_plan(BASELINE, sizer, macs, Cost(max(macs, sizer.cost_within(macs).macs)), recipe)
+    return Plan(replace(gate.design(gate_macs), classes=len(data.labels)), plans, dense)
+
+
+def _lowering_growth(plan: ExpertPlan, data: Dataset, profile: Profile) -> tuple[float, float]:
+    """By how much a file's MACs and bytes will exceed the float model's, from a trial without training."""
+    model = throwaway(plan.make)
+    if plan.is_pruned:
+        GradualPruning(model, data.shape, plan.recipe.prune, plan.limit).after_step(1, 1)
+        model = remove_channels(model, data.shape)
+    file, expected = convert(model, to_inputs(data.train.images[:2]), profile), measure(model, data.shape)
+    return max(1, file.macs / expected.macs), max(1, len(file.to_bytes()) / expected.bytes)
+
+
+def plan_alone(
+    recipe: Recipe, given: ReadyMade | None, data: Dataset, budget: Budget, profile: Profile, insist: bool
+) -> ExpertPlan:
+    """The one expert, pruned as far as the budget asks. The sparsity counts without a budget, or if one `insist`s."""
+    (expert,) = recipe.experts
+    sizer = _sizer(expert, given and replace(given, spared=given.spared and not insist), recipe, data, math.inf)
+    most = _mean_macs(recipe, data, budget)
+    if isinstance(sizer, ByPruning):
+        most = sizer.usual_macs if insist or not any(budget.values()) else sizer.whole.macs
+
+    def within(macs_growth: float, size_growth: float) -> ExpertPlan:
+        start = min(most, (budget["max_macs"] or math.inf) / macs_growth * (1 - 1e-9))
+
+        def needs(allowance: float) -> dict[str, float]:
+            cost = sizer.cost_within(start * min(1, allowance))
+            return {"max_macs": cost.macs * macs_growth, "max_size": cost.bytes * size_growth}
+
+        macs = start * min(1, _largest_allowance(needs, budget))
+        limit = Cost(sizer.cost_within(macs).macs, (budget["max_size"] or math.inf) / size_growth)
+        return _expert_plan(expert.name, sizer, macs, limit, recipe)
+
+    if not any(budget.values()):
+        return within(1, 1)
+    return within(*(growth / TRIAL_MARGIN for growth in _lowering_growth(within(1, 1), data, profile)))

@@ -5,7 +5,7 @@ import importlib
 import pickle
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from torch import Tensor, nn
 
 from moelite.converters.onnx_route import onnx_input_shape
 from moelite.converters.pt2 import load_pt2
+from moelite.pipeline.backbones import FAMILIES
+from moelite.pipeline.backbones.classic import CLASSICS
 from moelite.pipeline.errors import BuildError
 
 State = dict[str, Tensor]
@@ -33,6 +35,15 @@ class Source:
     usual_size: tuple[int, ...] | None = None  # of its architecture, where its own is unknown
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+    has_weights: bool = False  # from a file or a download
+    is_trainable: bool = True
+
+    def normalisation(self, channels: int) -> tuple[Tensor, Tensor]:
+        """The mean and the std of each channel."""
+        if not {len(self.mean), len(self.std)} <= {1, channels} or min(self.std) <= 0:
+            raise BuildError(f"--mean and --std each take one number or {channels}, and --std must be positive.")
+        mean, std = (torch.tensor(values, dtype=torch.float32).expand(channels) for values in (self.mean, self.std))
+        return mean, std
 
 
 def read_weights(path: Path) -> State:
@@ -96,14 +107,14 @@ def _from_torchvision(name: str, state: State | None) -> Source:
 
 
 def _from_timm(name: str, state: State | None) -> Source:
-    try:
-        import timm
-    except ImportError:
-        raise BuildError(f"{name} is not a torchvision model. For timm's models, run `pip install timm`.") from None
+    import timm
+
     if not timm.is_model(name):
         from torchvision import models
 
-        close = difflib.get_close_matches(name, [*models.list_models(models), *timm.list_models()], 1)
+        close = difflib.get_close_matches(
+            name, [*FAMILIES, *CLASSICS, *models.list_models(models), *timm.list_models()], 1
+        )
         raise BuildError(f"There is no model or file {name}." + "".join(f" Did you mean {c}?" for c in close))
     try:
         model = timm.create_model(name, pretrained=state is None).eval()
@@ -143,14 +154,14 @@ def load_model(model: str | Path, weights: str | Path | None = None) -> Source:
             raise BuildError(f"{path} holds its own weights; leave out --weights.")
         loaded = load_pt2(path) if path.suffix.lower() == ".pt2" else path
         channels, *size = onnx_input_shape(path) if isinstance(loaded, Path) else loaded.shape
-        return Source(loaded, channels or None, tuple(size) if all(size) else None)
+        return Source(loaded, channels or None, tuple(size) if all(size) else None, is_trainable=False)
     if path.is_file():
         raise BuildError(f"{path} is not a .pt2 or an .onnx. Name the model, and pass this file as --weights.")
     state = read_weights(Path(weights)) if weights else None
     if ":" in name:
-        return _from_factory(name, state)
+        return replace(_from_factory(name, state), has_weights=bool(state))
     from torchvision import models
 
     if name.removeprefix("torchvision/") in models.list_models(models):
-        return _from_torchvision(name.removeprefix("torchvision/"), state)
-    return _from_timm(name.removeprefix("timm/"), state)
+        return replace(_from_torchvision(name.removeprefix("torchvision/"), state), has_weights=True)
+    return replace(_from_timm(name.removeprefix("timm/"), state), has_weights=True)

@@ -12,9 +12,9 @@ from moelite.pipeline.recipe import Flip, Training
 from moelite.pipeline.training import Run, accuracy, predict_logits, train
 
 FLIPS: dict[Flip, Callable[[Tensor], Tensor]] = {
-    "horizontal": lambda images: images.flip(2),
-    "vertical": lambda images: images.flip(1),
-    "diagonal": lambda images: images.transpose(1, 2),
+    "horizontal": lambda x: x.flip(3),
+    "vertical": lambda x: x.flip(2),
+    "diagonal": lambda x: x.transpose(2, 3),
 }
 PROBE_STEPS, PROBE_BATCH, MOST_PROBE_EPOCHS = 300, 64, 12
 TOLERATED_LOSS = 0.02
@@ -40,13 +40,14 @@ def choose_flips(data: Dataset, run: Run | None = None, probe: nn.Module | None 
     """A flip is safe if the probe does as well on flipped validation images."""
     probe = probe or train_probe(data, run or Run())
 
-    def correct(images: Tensor) -> Tensor:
-        return (predict_logits(probe, images).argmax(1) == data.validation.labels).double()
+    def correct(change: Callable[[Tensor], Tensor]) -> Tensor:
+        logits = predict_logits(lambda x: probe(change(x)), data.validation.images)
+        return (logits.argmax(1) == data.validation.labels).double()
 
-    upright = correct(data.validation.images)
+    upright = correct(lambda x: x)
 
     def is_safe(flip: Flip) -> bool:
-        lost = upright - correct(FLIPS[flip](data.validation.images))
+        lost = upright - correct(FLIPS[flip])
         return float(lost.mean()) <= TOLERATED_LOSS + float(lost.std(correction=0)) / math.sqrt(len(lost))
 
     return tuple(flip for flip in FLIPS if (flip != "diagonal" or data.shape[1] == data.shape[2]) and is_safe(flip))

@@ -1,6 +1,8 @@
 """Results as the command line prints them."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -43,17 +45,19 @@ def show_figures(report: dict[str, Any]) -> None:
     say("")
 
 
-def _show_networks(report: dict[str, Any], timed: dict[str, Any]) -> None:
+def _show_networks(report: dict[str, Any], entry: dict[str, Any]) -> None:
     rows = []
-    for name, network in {"gate": report["gate"], **report["experts"]}.items():
-        final, times = (
-            network["stages"]["int8"],
-            timed.get("gate.tflite" if name == "gate" else f"experts/{name}.tflite"),
-        )
-        use = f"{report['use'].get(name, 1):.1%}"
-        latency = duration(times["median"]) if times else ""
-        rows.append([name, f"{final['accuracy']:.2f}%", short(final["macs"]), short(final["bytes"], "B"), use, latency])
+    for name, network in summary.networks(report).items():
+        final, median = network["stages"]["int8"], summary.file_latency(report, entry, name)
+        use, latency = f"{report['use'].get(name, 1):.1%}", duration(median) if median else ""
+        rows.append([name, *_figures(final), use, latency])
+    if dense := report.get("baseline"):
+        rows.append(["dense baseline", *_figures(dense), "", ""])
     _table(["Network", "Alone", "MACs", "Size", "Runs on", "Latency"], rows)
+
+
+def _figures(stage: dict[str, Any]) -> list[str]:
+    return [f"{stage['accuracy']:.2f}%", short(stage["macs"]), short(stage["bytes"], "B")]
 
 
 def _show_noisiest(rows: Sequence[Any]) -> None:
@@ -66,7 +70,10 @@ def show_check(result: CheckResult) -> None:
     if result.targets:
         show_figures(result.report)
         if "gate" in result.report:
-            _show_networks(result.report, result.targets[0]["latency_us"])
+            _show_networks(result.report, result.targets[0])
+        else:
+            for network in summary.networks(result.report).values():
+                _table(["Stage", "Accuracy", "MACs", "Size"], [[n, *_figures(s)] for n, s in network["stages"].items()])
         rows = [
             [
                 entry["target"],
@@ -83,6 +90,12 @@ def show_check(result: CheckResult) -> None:
             say(f"{entry['target']}: {fault}")
     for error in result.errors:
         say(f"Error: {error}", stderr=True)
+
+
+def show_result(result: CheckResult, out: Path) -> None:
+    if int(os.environ.get("RANK", 0)) == 0:  # under torchrun, once
+        show_check(result)
+        say(f"Report: {out / 'report.html'}")
 
 
 def show_conversion(result: CheckResult) -> None:

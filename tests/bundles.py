@@ -12,6 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from PIL import Image
+from torch import nn
 
 from moelite.firmware_harness.flatbuffer import with_constants
 from moelite.firmware_harness.routing import routing_constants
@@ -62,6 +64,28 @@ def put_on_path(folder, monkeypatch, name, *command):
     (folder / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
     return folder / name
+
+
+def models(folder):
+    """The .tflite files of a bundle, by name."""
+    paths = [*folder.glob("*.tflite"), *folder.glob("experts/*.tflite")]
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
+def save_photos(split, folder):
+    for row, label in enumerate(split.labels.tolist()):
+        (folder / str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(split.images[row].squeeze().numpy()).save(folder / str(label) / f"{row}.png")
+    return folder
+
+
+def make_users_model():
+    return nn.Sequential(
+        *(nn.Conv2d(3, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU()),
+        *(nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(32, 16, 3, padding=1), nn.ReLU()),
+        *(nn.Flatten(), nn.Dropout(0.1), nn.Linear(16 * 4 * 5, 10), nn.LogSoftmax(1)),
+    )
 
 
 def read_json(path):

@@ -4,11 +4,11 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from bundles import LABELS, THREE_EXPERTS
+from bundles import LABELS, THREE_EXPERTS, make_users_model
 
 from moelite.firmware_harness import CheckError, setup
 from moelite.firmware_harness.environments import python_of
-from moelite.pipeline import build, load_data
+from moelite.pipeline import build, compress, load_data
 
 
 @pytest.fixture(autouse=True)
@@ -49,9 +49,31 @@ def built(tinted, tmp_path_factory):
     return out
 
 
+@pytest.fixture(scope="session")
+def users_model(tinted):
+    """Trained by a loop of its own, on (pixel / 255 − 0.3) / 0.4."""
+    torch.manual_seed(0)
+    model, split = make_users_model(), load_data(tinted).train
+    optimiser = torch.optim.Adam(model.parameters(), 3e-3)
+    for rows in torch.randint(len(split), (150, 64)):
+        outputs = model((split.images[rows].permute(0, 3, 1, 2) / 255 - 0.3) / 0.4)
+        torch.nn.functional.nll_loss(outputs, split.labels[rows]).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    return model.eval()
+
+
+@pytest.fixture(scope="session")
+def compressed(users_model, tinted, tmp_path_factory):
+    out = tmp_path_factory.mktemp("compressed") / "model"
+    compress(users_model, tinted, out, "tiny", max_macs="150k", mean=[0.3], std=[0.4], quiet=True)
+    return out
+
+
 @pytest.fixture
-def bundle(built, tmp_path):
-    """A copy to change, at a path that would break careless quoting."""
+def bundle(request, tmp_path):
+    """A copy to change, of `built` or of the fixture that a test names, at a path that would break careless quoting."""
+    built = request.getfixturevalue(getattr(request, "param", "built"))
     return shutil.copytree(built, tmp_path / """it's a "bundle" $(touch hit)""", ignore=shutil.ignore_patterns(".*"))
 
 

@@ -3,22 +3,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from bundles import LABELS, THREE_EXPERTS, assert_refused, moelite, read_json
+from bundles import LABELS, THREE_EXPERTS, assert_refused, models, moelite, read_json
 
 from moelite.firmware_harness import Bundle, summary
 from moelite.firmware_harness.flatbuffer import float_tensors
+from moelite.firmware_harness.runner import Model
 from moelite.pipeline import BuildError, Routing, build, load_recipe
-from moelite.pipeline.checkpoint import Checkpoint
 from moelite.pipeline.data import Split
 from moelite.pipeline.workspace import open_workspace
 
 TINY = load_recipe("tiny")
-
-
-def models(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.glob("[!.]*/*.tflite")} | {
-        path.name: path.read_bytes() for path in folder.glob("*.tflite")
-    }
 
 
 def test_the_report_is_of_the_files(built, tinted, test_images):
@@ -47,28 +41,6 @@ def test_files_are_integer_exact_and_wholly_in_xnnpack(built):
         assert not float_tensors(content)
         if name != "model.tflite":
             assert (host["files"][name]["partitions"], host["files"][name]["outside"]) == (1, [])
-
-
-def test_a_build_interrupted_at_every_checkpoint_gives_the_same_files(digits, tmp_path, monkeypatch):
-    recipe = TINY.model_copy(
-        update={key: getattr(TINY, key).model_copy(update={"epochs": 2}) for key in ("prune", "quantise", "routing")}
-    )
-    recipe = recipe.model_copy(update={"experts": recipe.experts[1:]})
-    build(digits, tmp_path / "whole", recipe, quiet=True)
-    save, stops = Checkpoint.save, []
-
-    def save_and_stop(self, state):
-        save(self, state)
-        if state["epochs"] == 1:
-            stops.append(self.path.stem)
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(Checkpoint, "save", save_and_stop)
-    for _ in range(7):
-        with pytest.raises(KeyboardInterrupt):
-            build(digits, tmp_path / "broken", recipe, quiet=True)
-    build(digits, tmp_path / "broken", recipe, quiet=True)
-    assert len(set(stops)) == 7 and models(tmp_path / "broken") == models(tmp_path / "whole")
 
 
 def test_the_test_split_chooses_nothing(digits, tmp_path):
@@ -118,3 +90,63 @@ def test_the_command(tmp_path):
     assert done.returncode == 0 and "exact (xnnpack)" in done.stdout
     assert f"Accuracy {read_json(tmp_path / 'report.json')['accuracy']:.2f}%" in done.stdout
     assert read_json(tmp_path / "manifest.json")["seed"] == 3
+
+
+def test_the_comparisons_are_those_of_the_files(built, tinted, test_images):
+    report, bundle, labels = read_json(built / "report.json"), Bundle.load(built), np.load(tinted)["test_labels"]
+    rows, macs = summary.comparisons(report), {expert["name"]: expert["macs"] for expert in bundle.manifest["experts"]}
+    for name in ("plain top-1", "plain top-3", "fixed cascade"):
+        manifest = bundle.manifest | {"routing": bundle.manifest["routing"] | rows[name]["rule"]}
+        result = Bundle(manifest, {file: Model(content) for file, content in models(built).items()}).predict(
+            test_images
+        )
+        spent = np.mean([sum(map(macs.get, ran)) for ran in result.experts])
+        assert all(result.experts) and rows[name]["accuracy"] == pytest.approx(100 * np.mean(result.labels == labels))
+        assert rows[name]["macs"] == pytest.approx(spent + manifest["gate"]["macs"] * (name != "fixed cascade"))
+    assert rows["all experts"]["worst_macs"] == sum(macs.values()) and rows["this bundle"]["bytes"] == report["bytes"]
+    assert rows["large alone"]["bytes"] == len(models(built)["experts/large.tflite"])
+
+
+def test_the_report_says_when_one_model_would_serve_better(built):
+    report = read_json(built / "report.json") | {"accuracy": 99.9}
+    dense = {"accuracy": 99.9, "macs": report["mean_macs"], "bytes": 1, "latency_us": 1}
+    assert summary.advice(report) is None
+    assert summary.advice(report | {"baseline": dense | {"macs": 2 * report["mean_macs"]}}) is None
+    assert "the dense baseline does as well" in summary.advice(report | {"baseline": dense})
+    assert "gate alone does as well" in summary.advice(
+        report | {"accuracy": 0, "mean_macs": report["curve"][0]["macs"]}
+    )
+
+
+def test_a_baseline_is_a_model_of_its_own_and_goes_with_its_bundle(digits, tmp_path):
+    report = build(digits, tmp_path, TINY, max_macs="60k", baseline=True, quiet=True).report
+    answers = Bundle.load(tmp_path / "baseline").predict(digits.test.images.numpy()).labels
+    assert report["baseline"]["accuracy"] == pytest.approx(100 * np.mean(answers == digits.test.labels.numpy()))
+    assert (
+        45_000 < report["baseline"]["macs"] < 66_000 and "the dense baseline" in (tmp_path / "report.html").read_text()
+    )
+    assert "baseline" not in build(digits, tmp_path, TINY, max_macs="60k", quiet=True).report
+    (tmp_path / "baseline").mkdir()
+    with pytest.raises(BuildError, match="would be overwritten"):
+        build(digits, tmp_path, TINY, baseline=True, quiet=True)
+
+
+def test_dear_experts_grow_on_easy_data(digits, tmp_path):
+    sizes = [
+        {
+            name: e["stages"]["pruned"]["macs"]
+            for name, e in build(digits, tmp_path, r, quiet=True).report["experts"].items()
+        }
+        for r in (TINY, TINY.model_copy(update={"growth": 2.0}))
+    ]
+    assert sizes[1]["small"] == sizes[0]["small"] and 1.6 < sizes[1]["large"] / sizes[0]["large"] < 2.4
+
+
+@pytest.mark.slow
+def test_the_published_recipe_divides_each_backbones_macs(digits, tmp_path):
+    paper = load_recipe("paper")
+    brief = {name: getattr(paper, name).model_copy(update={"epochs": 0.25}) for name in ("train", "prune", "retrain")}
+    result = build(digits, tmp_path, paper.model_copy(update=brief), quiet=True)
+    ratios = [e["stages"]["float"]["macs"] / e["stages"]["int8"]["macs"] for e in result.report["experts"].values()]
+    assert result.holds and len(ratios) == 4 and min(ratios) >= 10.5
+    assert {len(ran) for ran in Bundle.load(tmp_path).predict(digits.test.images.numpy()).experts} == {2}

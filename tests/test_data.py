@@ -29,7 +29,9 @@ def test_calibration_sample_is_balanced():
     [
         ({"train_images": IMAGES / 255}, "uint8"),
         ({"train_images": IMAGES.transpose(0, 3, 1, 2)}, "N×H×W×3"),
-        ({"train_labels": np.eye(4)[LABELS]}, "one class for each"),
+        ({"train_images": np.zeros((40, 6, 6, 6), np.uint8)}, "3-D data"),
+        ({"train_labels": LABELS[1:]}, "one class for each"),
+        ({"train_labels": np.ones((40, 4))}, "multi-label"),
         ({"train_labels": LABELS - 1}, "whole numbers"),
         ({"train_labels": LABELS + 0.5}, "whole numbers"),
         ({"train_labels": LABELS * 0}, "one class"),
@@ -43,6 +45,23 @@ def test_bad_arrays_are_named(tmp_path, change, words):
     np.savez(tmp_path / "data.npz", **{"train_images": IMAGES, "train_labels": LABELS} | change)
     with pytest.raises((BuildError, BundleError), match=words):
         load_data(tmp_path / "data.npz")
+
+
+def test_the_keras_layout_with_one_hot_labels(tmp_path):
+    np.savez(tmp_path / "data.npz", x_train=IMAGES, y_train=np.eye(4)[LABELS], x_test=IMAGES[:4], y_test=LABELS[:4])
+    data = load_data(tmp_path / "data.npz", image_size=12)
+    assert (data.shape, data.test.labels.tolist(), len(data.train), len(data.labels)) == (
+        (3, 12, 12),
+        [0, 1, 2, 3],
+        32,
+        4,
+    )
+
+
+def test_a_bundles_folder_does_not_hide_the_name_of_its_data(digits, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "digits").mkdir()
+    assert load_data("digits").fingerprint == digits.fingerprint
 
 
 @pytest.mark.parametrize("name", ["chestmnist", "organmnist3d", "blodmnist"])

@@ -15,6 +15,7 @@ from moelite.firmware_harness import Bundle, export
 from moelite.firmware_harness.exports import mcu
 from moelite.firmware_harness.flatbuffer import operator_counts
 from moelite.firmware_harness.images import prepare_image
+from moelite.firmware_harness.runner import to_int8
 
 
 def with_server(*arguments, **variables):
@@ -22,8 +23,10 @@ def with_server(*arguments, **variables):
     return os.environ | {"INTERPRETER_SERVER": server} | {name: str(value) for name, value in variables.items()}
 
 
+@pytest.mark.parametrize("bundle", ["built", "compressed"], indirect=True)
 def test_android(bundle, tmp_path):
-    set_rule(bundle, "gate", [30, 40, 30])
+    if (bundle / "gate.tflite").exists():
+        set_rule(bundle, "gate", [30, 40, 30])
     out = tmp_path / "app"
     assert (
         moelite("export", bundle, "--for", "android", "--out", out, "--package", "com.example.vision").returncode == 0
@@ -70,9 +73,12 @@ def test_android(bundle, tmp_path):
     assert b"AssertionError: Image" in subprocess.run(**app, input=bytes(4), check=False).stderr
 
 
-@pytest.mark.parametrize("accelerator", [None, "ethos-u55-128"])
+@pytest.mark.parametrize(
+    ("bundle", "accelerator"), [("built", None), ("built", "ethos-u55-128"), ("compressed", None)], indirect=["bundle"]
+)
 def test_mcu(bundle, test_images, tmp_path, monkeypatch, accelerator):
-    set_rule(bundle, "gate", [30, 40, 30])
+    if is_gated := (bundle / "gate.tflite").exists():
+        set_rule(bundle, "gate", [30, 40, 30])
     # No host can run Vela's output, so the C++ router gets the files as they are.
     monkeypatch.setattr(
         mcu, "compile_for", lambda _, content, timeout: (content, {"sram_bytes": 4096, "cpu_operators": 0})
@@ -95,7 +101,11 @@ def test_mcu(bundle, test_images, tmp_path, monkeypatch, accelerator):
     failures, *labels, lines = printed.decode().split("\0")
     assert (failures, labels) == ("0", LABELS)
     rows = np.loadtxt(lines.splitlines())
-    scores, runs = run((bundle / "model.tflite").read_bytes(), test_images, "tflm", outputs=2)
+    content = (bundle / "model.tflite").read_bytes()
+    if is_gated:
+        scores, runs = run(content, test_images, "tflm", outputs=2)
+    else:
+        (scores,), runs = run(content, to_int8(test_images), "tflm"), np.ones((len(test_images), 1))
     assert np.array_equal(rows[:, 0], scores.argmax(1)) and np.array_equal(rows[:, 2:], np.hstack([scores, runs]))
     powers = np.exp(scores * read_json(bundle / "manifest.json")["logit_scale"])
     assert rows[:, 1] == pytest.approx(powers.max(1) / powers.sum(1), abs=1e-5)

@@ -59,7 +59,7 @@ def test_wrong_arrays_are_refused(built, test_images):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"format_version": 2}, "format version 2"),
+        ({"format_version": 3}, "format version 3"),
         ({"routing": {}}, "damaged"),
         ({"labels": ["one"]}, "damaged"),
         ({"gate": {"name": "gate", "macs": 1, "file": "../gate.tflite"}}, "outside the bundle"),

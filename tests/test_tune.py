@@ -23,11 +23,12 @@ def test_tuning_back_restores_the_files(built, bundle):
         assert (bundle / name).read_bytes() == (built / name).read_bytes()
 
 
-def test_without_the_test_images_it_reports_validation(bundle):
+def test_without_the_test_images_it_still_reports_the_test_split(bundle, tinted, test_images):
     (bundle / "parity.npz").unlink()
     report = tune(bundle, min_accuracy=90)
-    assert report["split"] == "validation" and report["accuracy"] == pytest.approx(report["validation_accuracy"])
-    assert report["accuracy"] >= 90 and report["mean_macs"] > tune(bundle, min_accuracy=50)["mean_macs"]
+    correct = Bundle.load(bundle).predict(test_images).labels == np.load(tinted)["test_labels"]
+    assert report["split"] == "test" and report["accuracy"] == pytest.approx(100 * correct.mean())
+    assert report["validation_accuracy"] >= 90 and report["mean_macs"] > tune(bundle, min_accuracy=50)["mean_macs"]
 
 
 @pytest.mark.parametrize(

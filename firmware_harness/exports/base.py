@@ -50,6 +50,9 @@ class Source:
             return None
         routing = self.manifest["routing"]
         outputs = [file.on(kernels)[0] for file in self.parity.files]
+        if routing is None:
+            pixels = to_pixels(self.parity.inputs[:VECTORS_PER_ROUTE])
+            return Vectors(pixels, outputs[0][:VECTORS_PER_ROUTE], np.ones((len(pixels), 1), int))
         paths = Paths.of(self.manifest, outputs, routing["order"], len(routing["thresholds"]))
         routed = paths.stopped(routing["thresholds"])
         final = np.diff(np.sort(routed.scores.astype(int))[:, -2:])
@@ -64,6 +67,7 @@ class Source:
         return {
             **{key: manifest["input"][key] for key in ("height", "width", "channels")},
             "labels": manifest["labels"],
+            "gated": bool(manifest["gate"]),
             "experts": sorted(expert["name"] for expert in manifest["experts"]),
             "logit_scale": f"{manifest['logit_scale']:.9e}f",
         }

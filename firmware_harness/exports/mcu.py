@@ -38,10 +38,8 @@ def make(source: Source, accelerator: str | None) -> Export:
         "models": models,
         "arena": 16 * math.ceil(arena / 16),
         "operators": sorted({_resolver_method(name) for model in models for name in operator_counts(model)}),
-        "routed_here": bool(accelerator),
-        "score_floor": SCORE_FLOORS[routing["order"]],
-        "thresholds": routing["thresholds"],
-        "weights": routing["weights"],
+        "routed_here": routing if accelerator else None,
+        "score_floors": SCORE_FLOORS,
         "name_order": np.argsort(np.argsort([expert["name"] for expert in source.manifest["experts"]])),
         "vectors": vectors,
     }

@@ -25,7 +25,13 @@ FAMILIES = {
     "plain": Family((plain.stage,)),
     "residual": Family((residual.stage,)),
     "mobile": Family((mobile.stage,)),
-    "inverted": Family((inverted.first_stage, inverted.second_stage, inverted.later_stage), inverted.first_stage, growth=2, tile=16, head_growth=2),
+    "inverted": Family(
+        (inverted.first_stage, inverted.second_stage, inverted.later_stage),
+        inverted.first_stage,
+        growth=2,
+        tile=16,
+        head_growth=2,
+    ),
 }
 LAST_SIDE = 4
 STEM_COPIES, STAGE_COPIES = 2.2, 5  # of its output that a part holds at once, with padded and widened ones

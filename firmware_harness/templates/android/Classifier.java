@@ -66,7 +66,11 @@ public final class Classifier implements AutoCloseable {
         model.rewind();
         interpreter = new Interpreter(model, new Interpreter.Options().setNumThreads(1));
         outputs.put(0, scores);
+{% if gated %}
         outputs.put(1, runs);
+{% else %}
+        runs.putInt(0, 1);
+{% endif %}
     }
 
     public Result classify(Bitmap bitmap) {
@@ -100,7 +104,12 @@ public final class Classifier implements AutoCloseable {
             throw new IllegalArgumentException("Expected " + input.capacity() + " bytes, not " + pixels.length);
         }
         for (ByteBuffer buffer : new ByteBuffer[] {input, scores, runs}) buffer.rewind();
-        input.put(pixels).rewind();
+{% if gated %}
+        input.put(pixels);
+{% else %}
+        for (byte pixel : pixels) input.put((byte) (pixel - 128));
+{% endif %}
+        input.rewind();
         interpreter.runForMultipleInputsOutputs(new Object[] {input}, outputs);
         byte[] logits = new byte[LABELS.length];
         int[] counts = new int[EXPERTS.length];

@@ -45,20 +45,30 @@ bool is_loaded() {
 
 int best(const int8_t* values, int count) { return static_cast<int>(std::max_element(values, values + count) - values); }
 
-{% if routed_here %}
-constexpr int8_t kScoreFloor = {{ score_floor }};
-constexpr int kThresholds[] = { {{- thresholds | join(", ") -}} };
-constexpr int kPlaceByName[kExperts] = { {{- name_order | join(", ") -}} };
-constexpr int8_t kWeights[256] = {
-{{ weights | numbers }}
-};
-
+{% if routed_here or not gated %}
 // The models share the arena, so an output is only valid until the next one runs.
 const int8_t* run(int model, const uint8_t* pixels) {
   int8_t* input = interpreters[model]->input(0)->data.int8;
   for (int i = 0; i < kImageBytes; ++i) input[i] = static_cast<int8_t>(pixels[i] - 128);
   return interpreters[model]->Invoke() == kTfLiteOk ? interpreters[model]->output(0)->data.int8 : nullptr;
 }
+
+{% endif %}
+{% if not gated %}
+bool score(const uint8_t* pixels, Result* result) {
+  const int8_t* logits = run(0, pixels);
+  if (logits == nullptr) return false;
+  std::copy_n(logits, kClasses, result->scores);
+  result->runs[0] = 1;
+  return true;
+}
+{% elif routed_here %}
+constexpr int8_t kScoreFloor = {{ score_floors[routed_here.order] }};
+constexpr int kThresholds[] = { {{- routed_here.thresholds | join(", ") -}} };
+constexpr int kPlaceByName[kExperts] = { {{- name_order | join(", ") -}} };
+constexpr int8_t kWeights[256] = {
+{{ routed_here.weights | numbers }}
+};
 
 int margin(const int8_t* scores) {
   const int first = best(scores, kClasses);
