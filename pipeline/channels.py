@@ -47,7 +47,9 @@ class Group:
 
 def _dependencies(model: nn.Module, shape: tuple[int, ...]) -> tp.DependencyGraph:
     with torch.enable_grad(), warnings.catch_warnings(action="ignore"):
-        return tp.DependencyGraph().build_dependency(model, torch.zeros(1, *shape, requires_grad=True), verbose=False)
+        # Left to itself, it would first try the input unpacked, which some models accept.
+        x = torch.zeros(1, *shape, requires_grad=True)
+        return tp.DependencyGraph().build_dependency(model, x, lambda module, x: module(x), verbose=False)
 
 
 def _coupled(graph: tp.DependencyGraph, root: nn.Module, channels: Sequence[int]) -> tp.Group:

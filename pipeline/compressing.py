@@ -42,7 +42,7 @@ def compress(
     expert = expert.model_copy(update={"name": NAME, "cost": 1.0, "weights": str(weights or "") or expert.weights})
     recipe = recipe.with_experts([expert])
     if sparsity is not None:
-        pruning = Pruning.checked(recipe.prune.model_dump() | {"sparsity": sparsity}, "The option")
+        pruning = Pruning.checked(recipe.prune.model_dump(exclude_unset=True) | {"sparsity": sparsity}, "The option")
         recipe = recipe.model_copy(update={"prune": pruning})
 
     with join_team() as team:

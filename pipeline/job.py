@@ -19,7 +19,7 @@ from moelite.pipeline.errors import BuildError
 from moelite.pipeline.ready_made import Given, ReadyMade, has_few_photos, load_source, prepare
 from moelite.pipeline.recipe import Expert, Recipe
 from moelite.pipeline.sizing import Budget
-from moelite.pipeline.survey import choose_flips, ease, train_probe
+from moelite.pipeline.survey import choose_flips, ease, screened, train_probe
 from moelite.pipeline.team import Team
 from moelite.pipeline.training import Run
 from moelite.pipeline.workspace import Workspace, open_workspace, require_ours
@@ -53,16 +53,20 @@ class Job:
             ) from error
 
     def surveyed(self, run: Run) -> tuple[Run, float]:
-        """The run with its flips chosen, and how easy the images are."""
-        is_open = run.augmentation.flips == "auto"
-        if not is_open and self.recipe.growth == 1:
+        """The run with its augmentation chosen, and how easy the images are."""
+        recipe, chosen = self.recipe, run.augmentation
+        if chosen.flips != "auto" and recipe.growth == 1 and not recipe.screen_augmentation:
             return run, 1.0
         probe = train_probe(self.data, run)
-        if is_open:
-            flips = run.team.from_leader(choose_flips(self.data, run, probe))
-            run.console.print(f"Flips that keep the class: {', '.join(flips) or 'none'}")
-            run = replace(run, augmentation=run.augmentation.model_copy(update={"flips": flips}))
-        return run, run.team.from_leader(ease(probe, self.data))
+        if chosen.flips == "auto":
+            chosen = chosen.model_copy(update={"flips": choose_flips(self.data, run, probe)})
+        if recipe.screen_augmentation:
+            chosen = screened(chosen, probe, self.data, run)
+        changes = [key for key in ("shift", "jitter", "erase") if getattr(chosen, key)]
+        run.console.print(f"Flips that keep the class: {', '.join(chosen.flips) or 'none'}")
+        run.console.print(f"Other augmentation: {', '.join(changes) or 'none'}")
+        chosen, easiness = run.team.from_leader((chosen, ease(probe, self.data)))
+        return replace(run, augmentation=chosen), easiness
 
     def publish(self, write: Callable[[Path], None]) -> CheckResult:
         """Have the leader write the files aside, check them, and only then put them in place."""

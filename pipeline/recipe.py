@@ -14,6 +14,7 @@ from moelite.pipeline.errors import BuildError
 
 BUILT_IN = resources.files(__package__) / "recipes"
 MAX_EXPERTS = 8
+DEAREST_GATE = 0.5
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Weight = Annotated[float, Field(ge=0)]
@@ -127,6 +128,7 @@ class Recipe(Section):
     version: Literal[1] = 1
     macs_per_pixel: PositiveFloat = 2500
     growth: Annotated[float, Field(ge=1)] = optional(1.0)
+    screen_augmentation: bool = optional(False)
     gate: Gate = Gate()
     experts: Annotated[tuple[Expert, ...], Field(min_length=1, max_length=MAX_EXPERTS)] = (
         Expert(name="small", cost=0.8),
@@ -167,10 +169,11 @@ class Recipe(Section):
         return self.model_copy(update=stages | {"train": self.finetune})
 
     def grown(self, ease: float) -> Self:
-        """With its experts that cost more than the budget made dearer, as few easy images will reach them."""
+        """With dearer networks, as few easy images get past the gate. The gate must leave room for the experts."""
         factor = min(ease, self.growth)
-        experts = (e.model_copy(update={"cost": e.cost * factor}) if e.cost > 1 else e for e in self.experts)
-        return self.model_copy(update={"experts": tuple(experts)})
+        gate = self.gate.model_copy(update={"cost": max(self.gate.cost, min(self.gate.cost * factor, DEAREST_GATE))})
+        experts = tuple(expert.model_copy(update={"cost": expert.cost * factor}) for expert in self.experts)
+        return self.model_copy(update={"gate": gate, "experts": experts})
 
     @property
     def gate_training(self) -> Retraining:

@@ -81,7 +81,7 @@ class ByPruning:
     def __init__(self, given: ReadyMade, shape: Shape, settings: Pruning) -> None:
         model = throwaway(given.make)
         self.given, self.whole, self._pruning = given, measure(model, shape), GradualPruning(model, shape, settings)
-        self.smallest = self._pruning.smallest_cost()
+        self.settings, self.smallest = settings, self._pruning.smallest_cost()
         # Without a budget it loses what the sparsity takes from a layer whose inputs and outputs both shrink.
         self.usual_macs = self.whole.macs * (1 if given.spared else (1 - settings.sparsity) ** 2)
 

@@ -14,7 +14,7 @@ from moelite.pipeline.data import Dataset, to_inputs
 from moelite.pipeline.errors import BuildError
 from moelite.pipeline.pruning import GradualPruning
 from moelite.pipeline.ready_made import Origin, ReadyMade
-from moelite.pipeline.recipe import Expert, Recipe
+from moelite.pipeline.recipe import Expert, Pruning, Recipe
 from moelite.pipeline.sizers import ByPruning, ByWidth, Design, Maker, throwaway
 
 ACTIVATIONS_SHARE = 0.25  # of a RAM budget. Only early layers reach it, so the later ones can stay wide.
@@ -47,10 +47,21 @@ def parse_budget(max_macs: Amount | None, max_size: Amount | None, max_ram: Amou
     return {"max_macs": parse_macs(max_macs), "max_size": parse_bytes(max_size), "max_ram": parse_bytes(max_ram)}
 
 
-def _sizer(expert: Expert, given: ReadyMade | None, recipe: Recipe, data: Dataset, activations: float) -> Sizer:
+def _activations(budget: Budget) -> float:
+    return ACTIVATIONS_SHARE * (budget["max_ram"] or math.inf)
+
+
+def _pruning_of_given(settings: Pruning, budget: Budget) -> Pruning:
+    """Most bytes of many models are in the classifier, so a size budget must reach it, unless the recipe forbids."""
+    if budget["max_size"] and "classifier_sparsity" not in settings.model_fields_set:
+        return settings.model_copy(update={"classifier_sparsity": 1 - settings.min_kept})
+    return settings
+
+
+def _sizer(expert: Expert, given: ReadyMade | None, recipe: Recipe, data: Dataset, budget: Budget) -> Sizer:
     if given:
-        return ByPruning(given, data.shape, recipe.prune)
-    return ByWidth(expert, data.shape, len(data.labels), activations, recipe.prune)
+        return ByPruning(given, data.shape, _pruning_of_given(recipe.prune, budget))
+    return ByWidth(expert, data.shape, len(data.labels), _activations(budget), recipe.prune)
 
 
 def _mean_macs(recipe: Recipe, data: Dataset, budget: Budget) -> float:
@@ -65,7 +76,7 @@ def _expert_plan(name: str, sizer: Sizer, macs: float, limit: Cost, recipe: Reci
             f"No channels of {name} can be pruned: its layers are too narrow, or tied to fixed sizes. "
             "To quantise it whole, set the sparsity to 0 and give no budget."
         )
-    origin = sizer.given.origin
+    origin, recipe = sizer.given.origin, recipe.model_copy(update={"prune": sizer.settings})
     recipe = recipe if origin == "fresh" else recipe.for_finetuning()
     return ExpertPlan(name, sizer.given.make, limit, recipe, origin, not sizer.whole.within(limit))
 
@@ -86,10 +97,10 @@ def plan_sizes(
     recipe: Recipe, ready_made: Mapping[str, ReadyMade], data: Dataset, budget: Budget, baseline: bool = False
 ) -> Plan:
     """Each network gets its `cost` times the mean MACs; all shrink, the largest most, until the budget holds."""
-    mean_macs, activations = _mean_macs(recipe, data, budget), ACTIVATIONS_SHARE * (budget["max_ram"] or math.inf)
+    mean_macs = _mean_macs(recipe, data, budget)
     experts = sorted(recipe.experts, key=lambda expert: expert.cost)
-    gate = ByWidth(recipe.gate, data.shape, len(data.labels) + len(experts), activations, recipe.prune)
-    sizers = [_sizer(expert, ready_made.get(expert.name), recipe, data, activations) for expert in experts]
+    gate = ByWidth(recipe.gate, data.shape, len(data.labels) + len(experts), _activations(budget), recipe.prune)
+    sizers = [_sizer(expert, ready_made.get(expert.name), recipe, data, budget) for expert in experts]
     if isinstance(first := sizers[0], ByPruning) and first.smallest.macs > (budget["max_macs"] or math.inf):
         raise BuildError(
             f"--max-macs is too small: pruning cannot take {experts[0].name} below {short(first.smallest.macs)}. "
@@ -149,7 +160,7 @@ def plan_alone(
 ) -> ExpertPlan:
     """The one expert, pruned as far as the budget asks. The sparsity counts without a budget, or if one `insist`s."""
     (expert,) = recipe.experts
-    sizer = _sizer(expert, given and replace(given, spared=given.spared and not insist), recipe, data, math.inf)
+    sizer = _sizer(expert, given and replace(given, spared=given.spared and not insist), recipe, data, budget)
     most = _mean_macs(recipe, data, budget)
     if isinstance(sizer, ByPruning):
         most = sizer.usual_macs if insist or not any(budget.values()) else sizer.whole.macs

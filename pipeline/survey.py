@@ -1,14 +1,17 @@
-"""What a briefly trained model tells of the data: which flips keep the class, and how hard the images are."""
+"""What a briefly trained model tells of the data: which changes keep the class, and how hard the images are."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
 
+import torch
 from torch import Tensor, nn
 
+from moelite.pipeline.augment import augment
 from moelite.pipeline.backbones import make_backbone
 from moelite.pipeline.data import Dataset
-from moelite.pipeline.recipe import Flip, Training
+from moelite.pipeline.data.dataset import in_batches
+from moelite.pipeline.recipe import Augmentation, Flip, Training
 from moelite.pipeline.training import Run, accuracy, predict_logits, train
 
 FLIPS: dict[Flip, Callable[[Tensor], Tensor]] = {
@@ -18,17 +21,32 @@ FLIPS: dict[Flip, Callable[[Tensor], Tensor]] = {
 }
 PROBE_STEPS, PROBE_BATCH, MOST_PROBE_EPOCHS = 300, 64, 12
 TOLERATED_LOSS = 0.02
+TOLERATED_ERRORS = 1.25  # times those on unchanged images
 USUAL_ERROR = 30  # of the probe, in percent
 
 
 def train_probe(data: Dataset, run: Run) -> nn.Module:
-    """A small model, trained briefly and without flips."""
-    run = replace(run, augmentation=run.augmentation.model_copy(update={"flips": ()}))
+    """A small model, trained briefly, on images that are only shifted."""
+    run = replace(run, augmentation=Augmentation(flips=(), shift=run.augmentation.shift))
     sample = replace(data, train=data.train.balanced_sample(PROBE_STEPS * PROBE_BATCH))
     epochs = min(MOST_PROBE_EPOCHS, math.ceil(PROBE_STEPS * PROBE_BATCH / len(sample.train)))
     with run.seeded("flips"):
         probe = make_backbone("plain", data.shape, len(data.labels), detailed=max(data.shape[1:]) < 16)
     return train(probe, sample, Training(epochs=epochs, batch_size=PROBE_BATCH), run, "flips")
+
+
+def screened(settings: Augmentation, probe: nn.Module, data: Dataset, run: Run) -> Augmentation:
+    """Without jitter or erasing where it misleads the probe: there, it destroys what tells the classes apart."""
+
+    @torch.no_grad()
+    def errors(**change: float) -> int:
+        with run.seeded("screen"):
+            inputs = (augment(pixels, Augmentation(shift=0, **change)) for pixels in in_batches(data.validation.images))
+            return int((torch.cat([probe(x).argmax(1) for x in inputs]) != data.validation.labels).sum())
+
+    most = TOLERATED_ERRORS * errors()
+    harmful = [key for key in ("jitter", "erase") if errors(**{key: getattr(settings, key)}) > most]
+    return settings.model_copy(update=dict.fromkeys(harmful, 0.0))
 
 
 def ease(probe: nn.Module, data: Dataset) -> float:

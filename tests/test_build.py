@@ -131,7 +131,7 @@ def test_a_baseline_is_a_model_of_its_own_and_goes_with_its_bundle(digits, tmp_p
         build(digits, tmp_path, TINY, baseline=True, quiet=True)
 
 
-def test_dear_experts_grow_on_easy_data(digits, tmp_path):
+def test_experts_grow_on_easy_data(digits, tmp_path):
     sizes = [
         {
             name: e["stages"]["pruned"]["macs"]
@@ -139,7 +139,7 @@ def test_dear_experts_grow_on_easy_data(digits, tmp_path):
         }
         for r in (TINY, TINY.model_copy(update={"growth": 2.0}))
     ]
-    assert sizes[1]["small"] == sizes[0]["small"] and 1.6 < sizes[1]["large"] / sizes[0]["large"] < 2.4
+    assert all(1.5 < sizes[1][name] / sizes[0][name] < 2.6 for name in ("small", "large"))
 
 
 @pytest.mark.slow

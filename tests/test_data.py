@@ -7,6 +7,7 @@ from moelite.firmware_harness import BundleError
 from moelite.pipeline import Augmentation, BuildError, Dataset, Run, choose_flips, load_data, to_inputs
 from moelite.pipeline.augment import augment
 from moelite.pipeline.data import Split
+from moelite.pipeline.survey import screened, train_probe
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (40, 6, 6, 3), np.uint8)
 LABELS = np.arange(40) % 4
@@ -109,3 +110,13 @@ def test_flips_are_chosen_from_the_data(digits):
     either_way = Dataset(mirrored(digits.train), mirrored(digits.validation), digits.test, digits.labels)
     assert choose_flips(digits, Run()) == ()
     assert choose_flips(either_way, Run()) == ("horizontal",)
+
+
+def test_augmentation_that_hides_the_class_is_screened_out():
+    labels = torch.arange(600) % 4
+    noise = torch.randint(40, (600, 8, 8, 1))
+    by_brightness = Split((100 + 12 * labels[:, None, None, None] + noise).byte(), labels)
+    data = Dataset(by_brightness[:400], by_brightness[400:], by_brightness[:1], tuple("abcd"))
+    run = Run(augmentation=Augmentation(jitter=0.3, erase=0.01))
+    kept = screened(run.augmentation, train_probe(data, run), data, run)
+    assert (kept.jitter, kept.erase) == (0, 0.01)

@@ -16,7 +16,9 @@ from moelite.firmware_harness import check
 from moelite.pipeline import BuildError, build, load_recipe
 
 TWO_EPOCHS = """
-macs_per_pixel = 500
+macs_per_pixel = 1000
+train.batch_size = 32
+retrain.batch_size = 32
 gate = { backbone = "plain", cost = 0.2, depth = 1 }
 experts = [{ name = "only", backbone = "plain" }]
 """ + "".join(f"{stage}.epochs = 2\n" for stage in ("train", "prune", "retrain", "quantise", "routing"))
@@ -60,13 +62,9 @@ def test_a_build_killed_in_every_stage_gives_the_same_files(digits, recipe, tmp_
 def test_a_change_redoes_only_the_stages_that_it_reaches(digits, recipe, tmp_path):
     out, first = tmp_path / "out", load_recipe(recipe)
     build(digits, out, first, quiet=True)
-    slower = first.model_copy(update={"routing": first.routing.model_copy(update={"learning_rate": 0.01})})
+    slower = first.model_copy(update={"quantise": first.quantise.model_copy(update={"learning_rate": 0.0001})})
     assert redone(out, lambda: build(digits, out, first, quiet=True)) == set()
-    assert (
-        {"gate.routing", "gate.quantise"}
-        <= redone(out, lambda: build(digits, out, slower, quiet=True))
-        <= set(STAGES[5:])
-    )
+    assert redone(out, lambda: build(digits, out, slower, quiet=True)) == {"gate.quantise", "only.quantise"}
     other = type(digits)(digits.train[1:], digits.validation, digits.test, digits.labels)
     assert redone(out, lambda: build(other, out, slower, quiet=True)) >= set(STAGES[1:])
 

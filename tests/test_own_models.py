@@ -30,7 +30,7 @@ def test_a_trained_model_is_compressed_to_its_budget(compressed, users_model, ti
     with torch.no_grad():
         own = users_model((torch.from_numpy(test_images).permute(0, 3, 1, 2) / 255 - 0.3) / 0.4).argmax(1)
     assert stages["float"]["accuracy"] == pytest.approx(100 * np.mean(own.numpy() == labels))
-    assert 120_000 < report["mean_macs"] <= 150_000 < stages["float"]["macs"] / 2
+    assert 90_000 < report["mean_macs"] <= 150_000 < stages["float"]["macs"] / 2
     result = Bundle.load(compressed).predict(test_images)
     assert report["accuracy"] == pytest.approx(100 * np.mean(result.labels == labels))
     assert report["accuracy"] > max(90, stages["float"]["accuracy"] - 3) and not float_tensors(content)

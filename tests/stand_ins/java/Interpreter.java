@@ -34,7 +34,11 @@ public class Interpreter {
         try {
             send((ByteBuffer) inputs[0]);
             DataInputStream in = new DataInputStream(server.getInputStream());
-            for (int i = 0; i < 2; i++) ((ByteBuffer) outputs.get(i)).put(in.readNBytes(in.readInt()));
+            for (int i = 0; i < 2; i++) {
+                byte[] output = in.readNBytes(in.readInt());
+                if (output.length > 0 != outputs.containsKey(i)) throw new IllegalArgumentException("output " + i);
+                if (output.length > 0) ((ByteBuffer) outputs.get(i)).put(output);
+            }
         } catch (IOException error) {
             throw new UncheckedIOException(error);
         }

@@ -29,7 +29,7 @@ struct MicroMutableOpResolver {
   int count = 0;
 #define OP(name) void Add##name() { assert(++count <= kCapacity); }
   OP(Add) OP(ArgMax) OP(Cast) OP(Conv2D) OP(DepthwiseConv2D) OP(Div) OP(Equal) OP(Gather) OP(If) OP(LessEqual)
-  OP(Maximum) OP(Mean) OP(Mul) OP(Pad) OP(Quantize) OP(Reshape) OP(SelectV2) OP(Sub) OP(While)
+  OP(MaxPool2D) OP(Maximum) OP(Mean) OP(Mul) OP(Pad) OP(Quantize) OP(Reshape) OP(SelectV2) OP(Sub) OP(While)
 };
 
 class MicroInterpreter {
