@@ -28,7 +28,7 @@ def prepare_image(image: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
         raise ValueError("its pixels are floats, whose range is unknown")
     if image.mode.startswith("I"):
         image = Image.fromarray(np.round(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
-    if image.mode == "CMYK" and (inks := image.info.get("icc_profile")):
+    if image.mode == "CMYK" and (inks := image.info.get("icc_profile") or b"")[16:20] == b"CMYK":
         image = (
             ImageCms.profileToProfile(image, io.BytesIO(inks), ImageCms.createProfile("sRGB"), outputMode="RGB")
             or image

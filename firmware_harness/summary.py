@@ -7,6 +7,7 @@ from moelite.firmware_harness.targets.base import ROUTED
 from moelite.firmware_harness.units import duration, short
 
 OURS, DENSE = "this bundle", "the dense baseline"
+NOTABLE_LOSS = 3  # points of accuracy
 ABOUT_EQUAL = 1.1  # of costs
 
 Entry = dict[str, Any]
@@ -119,6 +120,13 @@ def comparisons(report: Entry) -> dict[str, Entry]:
     if dense := report.get("baseline"):
         rows[DENSE] = dense | {"worst_macs": dense["macs"]}
     return rows
+
+
+def int8_warning(report: Entry) -> str | None:
+    lost = (report.get("float_accuracy") or 0) - report.get("accuracy", 0)
+    if lost < max(NOTABLE_LOSS, 300 / report.get("images", 1)):  # a few images are chance
+        return None
+    return f"INT8 has lost {lost:.1f} points against float. Raise quantise.epochs in a recipe, or try another backbone."
 
 
 def advice(report: Entry) -> str | None:

@@ -40,8 +40,8 @@ def show_figures(report: dict[str, Any]) -> None:
         say(f"Input: {report['input']}")
     for words, fits in summary.budget(report):
         say(f"{'Within' if fits else 'OVER'} budget: {words}")
-    if advice := summary.advice(report):
-        say(advice)
+    for remark in filter(None, (summary.int8_warning(report), summary.advice(report))):
+        say(remark)
     say("")
 
 

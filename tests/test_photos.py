@@ -195,6 +195,7 @@ def table(form, rows=ROWS):
     ("text", "encoding"),
     [
         ("file,label\n" + table("{},{}\n"), "utf-8"),
+        (unicodedata.normalize("NFD", table("{},{}\n")), "utf-8"),
         (table("{},{}\r\n", ROWS[::-1]), "utf-8-sig"),
         ("sep=;\r\nKlasse;Datei\r\n" + table("{1};{back}\r\n") + ";\r\n", "utf-8-sig"),
         ("My photos, by class\n\nid\tImage\tLabel \n" + table("7\t{}\t{} \n"), "utf-16"),
@@ -224,6 +225,7 @@ def test_a_csv_from_western_windows_with_splits(photos):
         (table("{},{}\n", ROWS[1:]) + "café/0.png,Café\n", "only in case"),
         (table("{},{},{back}x\n"), "Head exactly one"),
         ("id,label\n1,dog\n", "no column of image files"),
+        (table("{}\n"), "no column of labels"),
         ("", "no column of image files"),
     ],
 )

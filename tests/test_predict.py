@@ -9,9 +9,9 @@ import pytest
 from bundles import LABELS, assert_refused, moelite, read_json, spoiled
 from PIL import Image
 
-from moelite.firmware_harness import Bundle, BundleError, probe, runner, setup
+from moelite.firmware_harness import Bundle, BundleError, predict, probe, runner, setup
 from moelite.firmware_harness.environments import python_of
-from moelite.firmware_harness.images import read_image
+from moelite.firmware_harness.images import read_image, upright_size
 
 
 def test_the_command_gives_the_bundles_answers(bundle, test_images, tmp_path):
@@ -27,7 +27,7 @@ def test_the_command_gives_the_bundles_answers(bundle, test_images, tmp_path):
     assert_refused(moelite("predict", bundle, bundle / "run.py"), "cannot be read as an image")
 
 
-def test_every_form_of_a_picture_gives_its_pixels(tmp_path):
+def test_every_form_of_a_picture_gives_its_pixels_and_its_prediction(built, tmp_path):
     grey = np.random.default_rng(0).integers(0, 256, (8, 10), np.uint8)
     grey[0] = 255
     clean, turned = Image.fromarray(grey), Image.Exif()
@@ -41,11 +41,21 @@ def test_every_form_of_a_picture_gives_its_pixels(tmp_path):
         "deep.png": (Image.fromarray(grey.astype(np.uint16) * 257), {}),
         "cmyk.tif": (clean.convert("CMYK"), {}),
         "turned.png": (clean.transpose(Image.Transpose.ROTATE_90), {"exif": turned}),
+        "turned.tif": (clean.transpose(Image.Transpose.ROTATE_90), {"exif": turned}),
+        "big-endian.tif": (
+            Image.frombytes("I;16B", clean.size, (grey.astype(">u2") * 257).astype(">u2").tobytes()),
+            {},
+        ),
+        "grey-alpha.png": (Image.fromarray(see_through[..., 2:]), {}),
+        "named-wrongly.JPG": (clean, {"format": "PNG"}),
         "bordered.png": (Image.fromarray(np.pad(grey, ((3, 3), (0, 0)))), {}),
     }
     for name, (image, options) in forms.items():
         image.save(tmp_path / name, **options)
         assert np.array_equal(read_image(tmp_path / name, (8, 10, 3)), np.dstack([grey] * 3)), name
+        assert name == "bordered.png" or upright_size(tmp_path / name) == (8, 10), name
+    answers = predict(built, [tmp_path / name for name in forms])
+    assert len({(answer["label"], answer["probability"]) for answer in answers}) == 1
 
 
 def test_wrong_arrays_are_refused(built, test_images):

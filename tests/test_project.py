@@ -7,10 +7,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+from bundles import save_photos
 from PIL import Image
 
 from moelite.converters.operator_page import operator_page
-from moelite.pipeline import Recipe, load_recipe
+from moelite.pipeline import Recipe, load_data, load_recipe
 
 ROOT = Path(__file__).parent.parent
 
@@ -28,13 +30,26 @@ def test_the_documented_recipe_is_the_default(tmp_path):
     assert load_recipe(tmp_path / "recipe.toml") == Recipe()
 
 
-@pytest.mark.parametrize("page", ["docs/building.md", "docs/converting.md", "docs/bundles.md"])
-def test_the_python_examples_run(page, built, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", [page.name for page in sorted(ROOT.glob("docs/*.md")) if blocks(page, "python")])
+def test_the_python_examples_run(page, built, users_model, tinted, tmp_path, monkeypatch):
     shutil.copytree(built, tmp_path / "out")
+    save_photos(load_data(tinted).train[:300], tmp_path / "photos")
+    torch.save(users_model.state_dict(), tmp_path / "best.pt")
+    (tmp_path / "my_models.py").write_text("from bundles import make_users_model as Net")
     monkeypatch.chdir(tmp_path)
-    examples = blocks(page, "python")
-    assert examples
-    exec("\n".join(examples), {})
+    monkeypatch.syspath_prepend(tmp_path)
+    exec("\n".join(blocks(f"docs/{page}", "python")), names := {})
+    if page == "models.md":
+        assert names["result"].report["accuracy"] > 85 and (tmp_path / "small" / "model.tflite").exists()
+
+
+def test_the_links_of_the_manual_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")]:
+        for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if heading else [""]
+            assert heading in [title.lower().replace(" ", "-") for title in titles], (page.name, heading)
 
 
 @pytest.mark.slow

@@ -47,3 +47,9 @@ def test_in_a_browser(bundle, tmp_path, width):
     accuracy = f"{read_json(bundle / 'report.json')['accuracy']:.2f}%"
     for words in ("Holds", "Fits", accuracy, "measured", "Confusion matrix", "Noise per layer", *LABELS[:-1]):
         assert words in text
+
+
+def test_a_loss_to_int8_is_said(built):
+    report = read_json(built / "report.json")
+    assert summary.int8_warning(report) is None
+    assert "lost 20.0 points" in summary.int8_warning(report | {"accuracy": 70, "float_accuracy": 90})

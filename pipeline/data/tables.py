@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from pathlib import Path
 
 import charset_normalizer
@@ -42,7 +43,9 @@ def _label_column(path: Path, header: list[str], candidates: dict[int, set[str]]
     named = [column for column in candidates if header[column].casefold() in LABEL_HEADERS]
     if len(found := named or list(candidates)) == 1:
         return found[0]
-    if not named and candidates and all(values <= {"0", "1", ""} for values in candidates.values()):
+    if not found:
+        raise BuildError(f"{path} has no column of labels beside its files.")
+    if not named and all(values <= {"0", "1", ""} for values in candidates.values()):
         raise BuildError(f"{path} has a column for each class. {MULTI_LABEL} Give one column of labels.")
     raise BuildError(f"{path} has {len(found)} columns that could be the labels. Head exactly one of them 'label'.")
 
@@ -76,9 +79,10 @@ def list_table(path: Path) -> list[Photo]:
 
     photos = {}
     for line, row in body.items():
-        file = path.parent / row[files].replace("\\", "/")
-        if not (is_image_name(row[files]) and file.is_file()):
-            raise BuildError(f"{path}, line {line}: there is no image {str(file)!r}.")
+        name = row[files].replace("\\", "/")  # macOS may have spelt its accents otherwise
+        spellings = (path.parent / form for form in (name, *(unicodedata.normalize(f, name) for f in ("NFC", "NFD"))))
+        if not (is_image_name(name) and (file := next(filter(Path.is_file, spellings), None))):
+            raise BuildError(f"{path}, line {line}: there is no image {str(path.parent / name)!r}.")
         if not row[labels]:
             raise BuildError(f"{path}, line {line}: {file.name} has no label.")
         photos[line] = Photo(
