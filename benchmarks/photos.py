@@ -44,28 +44,38 @@ def transfer(data, scratch, seed):
     print(f"The build took {taken / 60:.1f} min and {peak / 1e9:.2f} GB")
 
 
+def folder_of(count, data, scratch):
+    """JPEG files of 96 pixels, from the training and validation images."""
+    for name, split in (("a", data.train), ("b", data.validation)):
+        share = split[: round(count * len(split) / (len(data.train) + len(data.validation)))]
+        save(share, data.labels, scratch / str(count), 96, f"{name}.jpg")
+    return scratch / str(count)
+
+
 def scale(data, scratch, seed):
-    rows, photos = [], scratch / "photos"
-    for count in (5_000, 50_000):
-        photos = scratch / str(count)
-        for name, split in (("a", data.train), ("b", data.validation)):
-            share = split[: round(count * len(split) / (len(data.train) + len(data.validation)))]
-            save(share, data.labels, photos, 96, f"{name}.jpg")
-        first, again = (seconds(lambda photos=photos: load_data(photos)) for _ in range(2))
+    """Loading, and an epoch of a network so small that reading the cache would show."""
+
+    def row(count):
+        photos = folder_of(count, data, scratch)
+        first, again = (seconds(lambda: load_data(photos)) for _ in range(2))
         loaded = load_data(photos)
         model = make_backbone("plain", loaded.shape, len(loaded.labels), width=8, depth=1, detailed=False)
-        epoch = seconds(lambda model=model, loaded=loaded: train(model, loaded, Training(epochs=1), Run(seed)))
-        rows.append(
-            [f"{count:,}", f"{first:.1f}", f"{again:.1f}", f"{epoch:.1f}", f"{1e6 * epoch / len(loaded.train):.0f}"]
-        )
+        train(model, loaded, Training(epochs=0.05), Run(seed))  # to warm up
+        epoch = seconds(lambda: train(model, loaded, Training(epochs=1), Run(seed)))
+        return [f"{count:,}", f"{first:.1f}", f"{again:.1f}", f"{epoch:.1f}", f"{1e6 * epoch / len(loaded.train):.0f}"]
+
+    print_table(["Photos", "First load (s)", "Again (s)", "Epoch (s)", "Per image (µs)"], [row(5_000), row(50_000)])
+
+
+def memory(data, scratch, seed):
     (scratch / "brief.toml").write_text(BRIEF)
-    _, peak = moelite("build", photos, "--recipe", scratch / "brief.toml", "--out", scratch / "out")
-    print_table(["Photos", "First load (s)", "Again (s)", "Epoch (s)", "Per image (µs)"], rows)
-    print(f"The build of the larger folder peaked at {peak / 1e9:.2f} GB")
+    photos = folder_of(50_000, data, scratch)
+    _, peak = moelite("build", photos, "--recipe", scratch / "brief.toml", "--seed", seed, "--out", scratch / "out")
+    print(f"The build peaked at {peak / 1e9:.2f} GB")
 
 
 def main():
-    suites = {"transfer": transfer, "scale": scale}
+    suites = {"transfer": transfer, "scale": scale, "memory": memory}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=suites)
     parser.add_argument("data")

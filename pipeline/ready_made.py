@@ -49,12 +49,14 @@ def describe_experts(given: Sequence[Given], mean: Sequence[float] | None, std: 
         raise BuildError(f"There are {len(given)} experts; the limit is {MAX_EXPERTS}.")
     experts: list[Expert] = []
     for model, cost in zip(given, np.geomspace(CHEAPEST_COST, DEAREST_COST, len(given)), strict=True):
-        backbone, _, weights = (model if isinstance(model, str) else type(model).__name__).partition("=")
+        backbone, _, weights = (type(model).__name__ if isinstance(model, nn.Module) else str(model)).partition("=")
         word = re.split("[/:]", backbone)[-1].partition(".")[0].lower()
         name = re.sub("[^a-z0-9_-]", "", word).lstrip("_-")[:36] or "expert"
         if name in ("gate", *(expert.name for expert in experts)):
             name += f"-{len(experts) + 1}"
-        facts = {"weights": weights or None, "mean": mean, "std": std}
+        facts: dict[str, object] = {"weights": weights or None}
+        if len(given) == 1 or weights or ":" in backbone or isinstance(model, nn.Module):
+            facts |= {"mean": mean, "std": std}  # beside the user's own models, a download keeps its own
         experts.append(Expert.checked({"name": name, "backbone": backbone, "cost": cost, **facts}, "The expert"))
     return experts
 

@@ -18,6 +18,7 @@ from moelite.firmware_harness.flatbuffer import float_tensors
 from moelite.pipeline import BuildError, Dataset, build, compress, load_data, load_recipe, to_inputs
 from moelite.pipeline.adapting import adapt
 from moelite.pipeline.data import Split
+from moelite.pipeline.ready_made import describe_experts
 from moelite.pipeline.recipe import Finetuning
 from moelite.pipeline.sources import Source
 
@@ -117,3 +118,8 @@ def test_pretrained_weights_learn_from_few_photos(digits, tmp_path):
     save_photos(digits.test, photos / "test")
     result = build(load_data(photos), tmp_path / "out", pretrained=True, image_size=64, quiet=True)
     assert result.holds and result.report["accuracy"] > 85
+
+
+def test_mean_and_std_are_for_the_users_own_experts():
+    experts = describe_experts(["timm/resnet18.a1_in1k", "resnet18=mine.pt", "models:Gate"], [0.5], [0.2])
+    assert [(e.name, e.mean) for e in experts] == [("resnet18", None), ("resnet18-2", (0.5,)), ("gate-3", (0.5,))]

@@ -3,26 +3,42 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from bundles import read_json
 
-from moelite.firmware_harness import check, export, tune
+from moelite.firmware_harness import Bundle, check, export, tune
+from moelite.firmware_harness.runner import to_pixels
 from moelite.pipeline import Recipe
 from moelite.pipeline.checkpoint import Checkpoint
 
-VERSIONS = sorted((Path(__file__).parent / "stored").iterdir())
+STORED = Path(__file__).parent / "stored"
 
 
-@pytest.mark.parametrize("stored", VERSIONS, ids=lambda path: path.name)
-def test_a_stored_bundle_recipe_and_checkpoint(stored, tmp_path):
+@pytest.mark.parametrize("stored", sorted(STORED.iterdir()), ids=lambda path: path.name)
+def test_a_stored_bundle_and_its_recipe(stored, tmp_path):
     bundle = shutil.copytree(stored / "bundle", tmp_path / "bundle")
-    assert (
-        check(bundle).targets[0]["kernels"]["xnnpack"]["accuracy"]
-        == read_json(stored / "bundle/report.json")["accuracy"]
-    )
-    assert tune(bundle, max_macs="20k")["mean_macs"] < 30_000 and check(bundle).holds
+    before, parity = read_json(bundle / "report.json"), np.load(bundle / "parity.npz")
+    answers = Bundle.load(bundle).predict(to_pixels(parity["inputs"])).labels
+    assert 100 * np.mean(answers == parity["labels"]) == pytest.approx(before["accuracy"]) and check(bundle).holds
     assert export(bundle, "android", tmp_path / "app")
     assert Recipe.model_validate(read_json(bundle / "manifest.json")["recipe"]).train.epochs == 2
-    key = torch.load(stored / "checkpoint.pt", weights_only=True)["key"]
-    assert Checkpoint(stored / "checkpoint.pt", key).load()["epochs"] == 4
+
+
+def test_version_1_is_tuned_with_and_without_its_test_images(tmp_path):
+    bundle = shutil.copytree(STORED / "version_1" / "bundle", tmp_path / "bundle")
+    report = tune(bundle, max_macs="20k")
+    assert report["mean_macs"] < 30_000 and report["split"] == "test" and check(bundle).holds
+    (bundle / "parity.npz").unlink()
+    assert tune(bundle, max_macs="20k")["split"] == "validation"
+
+
+def test_a_stored_checkpoint():
+    path = STORED / "version_1" / "checkpoint.pt"
+    assert Checkpoint(path, torch.load(path, weights_only=True)["key"]).load()["epochs"] == 4
+
+
+def test_new_recipe_keys_do_not_change_what_checkpoints_are_matched_by():
+    stored = read_json(STORED / "version_1" / "bundle" / "manifest.json")["recipe"]
+    assert repr(Recipe.model_validate(stored).model_dump(mode="json")) == repr(stored)
