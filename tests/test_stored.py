@@ -41,4 +41,4 @@ def test_a_stored_checkpoint():
 
 def test_new_recipe_keys_do_not_change_what_checkpoints_are_matched_by():
     stored = read_json(STORED / "version_1" / "bundle" / "manifest.json")["recipe"]
-    assert repr(Recipe.model_validate(stored).model_dump(mode="json")) == repr(stored)
+    assert Recipe.model_validate(stored).model_dump(mode="json") == stored
