@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from moelite.firmware_harness.alternatives import alternatives, curve
-from moelite.firmware_harness.outputs import Outputs
+from moelite.firmware_harness.outputs import Outputs, rounded
 from moelite.firmware_harness.routing import route
 from moelite.firmware_harness.thresholds import Dial
 
@@ -49,7 +49,7 @@ def evaluate(manifest: dict[str, Any], answered: Outputs, dial: Dial) -> dict[st
     dearest = sorted(expert["macs"] for expert in manifest["experts"])[-routed.experts.shape[1] :]
     return score(manifest["labels"], routed.scores.argmax(1), labels, ran) | {
         "split": "test" if real else "validation",
-        "float_accuracy": route(manifest, [y.round().clip(-128, 127) for y in real]).accuracy(labels) if real else None,
+        "float_accuracy": route(manifest, rounded(real)).accuracy(labels) if real else None,
         "mean_macs": float(routed.macs.mean()),
         "worst_macs": manifest["gate"]["macs"] + sum(dearest),
         "gate_answers": float(np.mean(routed.experts[:, 0] < 0)),

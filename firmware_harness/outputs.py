@@ -1,5 +1,6 @@
 """validation.npz: what the gate and the experts answered, so that `tune` needs neither torch nor the images."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,8 +16,12 @@ class Outputs(NamedTuple):
     real: list[np.ndarray] | None = None  # on the test split: the float models', in steps of the same grid
 
 
+def rounded(real: Sequence[np.ndarray]) -> list[np.ndarray]:
+    return [steps.round().clip(-128, 127).astype(np.int8) for steps in real]
+
+
 def to_stored(validation: Outputs, test: Outputs) -> bytes:
-    groups = {"": validation.integers, "test/": test.integers, "float/": test.real or []}
+    groups = {"": validation.integers, "test/": test.integers, "float/": rounded(test.real or [])}
     arrays = {f"{prefix}{place}": y for prefix, outputs in groups.items() for place, y in enumerate(outputs)}
     return to_npz(arrays | {"labels": validation.labels, "test/labels": test.labels})
 

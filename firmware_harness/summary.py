@@ -67,6 +67,10 @@ def notes(entry: Entry) -> list[str]:
     return found
 
 
+def _excess(value: float, limit: float) -> str:
+    return f" ({100 * (value / limit - 1):.2g}% more)" if limit < value < 2 * limit else ""
+
+
 def budget(report: Entry) -> list[tuple[str, bool]]:
     """Each limit that was set, and whether it is met."""
     arenas = [size for entry in current(report) if (size := arena(entry))]
@@ -76,7 +80,7 @@ def budget(report: Entry) -> list[tuple[str, bool]]:
         "max_ram": (max(arenas, default=None), "B", " of RAM"),
     }
     return [
-        (f"{short(value, unit)} of {short(limit, unit)}{words}", value <= limit)
+        (f"{short(value, unit)} of {short(limit, unit)}{words}{_excess(value, limit)}", value <= limit)
         for key, (value, unit, words) in used.items()
         if (limit := report.get("budget", {}).get(key)) and value
     ]

@@ -11,7 +11,8 @@ from moelite.firmware_harness.runner import NEVER, BundleError, softmax
 
 MOST_COMBINATIONS = 200_000
 MOST_LEVELS = 96
-STANDARD_ERRORS = 2.5  # kept below a MAC budget, as other images will route a little differently
+# Kept below a MAC budget, as other images route a little differently: 2.5 for the gap between two like samples.
+STANDARD_ERRORS = 2.5 * 2**0.5
 # Few images are in dispute, so merit counted from their labels alone is mostly noise. It is steadied by what all the
 # experts together believe, and by how near the probabilities come, which also moves where no answer does.
 LABEL_SHARE, NEARNESS_WEIGHT = 0.25, 0.25
