@@ -10,9 +10,10 @@ from moelite.pipeline.adapting import Adapted, fit_head
 from moelite.pipeline.channels import remove_channels
 from moelite.pipeline.cost import measure
 from moelite.pipeline.data import Dataset
+from moelite.pipeline.fidelity import quantise_faithfully
 from moelite.pipeline.gating import train_gate
 from moelite.pipeline.pruning import prune
-from moelite.pipeline.qat import quantise, shared_logit_grid
+from moelite.pipeline.qat import shared_logit_grid
 from moelite.pipeline.recipe import Recipe
 from moelite.pipeline.records import Network
 from moelite.pipeline.sizing import ExpertPlan, Plan
@@ -40,9 +41,7 @@ def _train_expert(plan: ExpertPlan, data: Dataset, run: Run) -> Stages:
 def train_alone(plan: ExpertPlan, data: Dataset, run: Run, profile: Profile) -> Network:
     stages, settings = _train_expert(plan, data, run), plan.recipe.quantise
     grid = shared_logit_grid([stages["pruned"]], data, settings)
-    return Network(
-        plan.name, stages, quantise(stages["pruned"], data, settings, run, f"{plan.name}.quantise", profile, grid)
-    )
+    return quantise_faithfully(plan.name, stages, data, settings, run, profile, grid)
 
 
 def train_mixture(plan: Plan, data: Dataset, recipe: Recipe, run: Run, profile: Profile) -> Sequence[Network]:
@@ -61,6 +60,5 @@ def train_mixture(plan: Plan, data: Dataset, recipe: Recipe, run: Run, profile: 
     grid = shared_logit_grid([gate, *experts], data, recipe.quantise)
     settings = {"gate": recipe.quantise} | {expert.name: expert.recipe.quantise for expert in plan.experts}
     return [
-        Network(name, stages[name], quantise(model, data, settings[name], run, f"{name}.quantise", profile, grid))
-        for name, model in zip(["gate", *names], [gate, *experts], strict=True)
+        quantise_faithfully(name, stages[name], data, settings[name], run, profile, grid) for name in ("gate", *names)
     ]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +22,7 @@ FLIPS: dict[Flip, Callable[[Tensor], Tensor]] = {
 }
 PROBE_STEPS, PROBE_BATCH, MOST_PROBE_EPOCHS = 300, 64, 12
 TOLERATED_LOSS = 0.02
+DECISIVE_IMAGES = 200  # with fewer, a harmful flip could pass, so only the one that suits most photos is tried
 TOLERATED_ERRORS = 1.25  # times those on unchanged images
 USUAL_ERROR = 30  # of the probe, in percent
 
@@ -39,7 +41,7 @@ def screened(settings: Augmentation, probe: nn.Module, data: Dataset, run: Run) 
     """Without jitter or erasing where it misleads the probe: there, it destroys what tells the classes apart."""
 
     @torch.no_grad()
-    def errors(**change: float) -> int:
+    def errors(**change: Any) -> int:
         with run.seeded("screen"):
             inputs = (augment(pixels, Augmentation(shift=0, **change)) for pixels in in_batches(data.validation.images))
             return int((torch.cat([probe(x).argmax(1) for x in inputs]) != data.validation.labels).sum())
@@ -62,10 +64,14 @@ def choose_flips(data: Dataset, run: Run | None = None, probe: nn.Module | None 
         logits = predict_logits(lambda x: probe(change(x)), data.validation.images)
         return (logits.argmax(1) == data.validation.labels).double()
 
-    upright = correct(lambda x: x)
+    upright, is_decisive = correct(lambda x: x), len(data.validation) >= DECISIVE_IMAGES
 
     def is_safe(flip: Flip) -> bool:
         lost = upright - correct(FLIPS[flip])
-        return float(lost.mean()) <= TOLERATED_LOSS + float(lost.std(correction=0)) / math.sqrt(len(lost))
+        error = float(lost.std(correction=0)) / math.sqrt(len(lost))
+        return float(lost.mean()) <= TOLERATED_LOSS + (1 if is_decisive else 2) * error
 
-    return tuple(flip for flip in FLIPS if (flip != "diagonal" or data.shape[1] == data.shape[2]) and is_safe(flip))
+    candidates: list[Flip] = list(FLIPS) if is_decisive else ["horizontal"]
+    return tuple(
+        flip for flip in candidates if (flip != "diagonal" or data.shape[1] == data.shape[2]) and is_safe(flip)
+    )

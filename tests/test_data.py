@@ -112,6 +112,14 @@ def test_flips_are_chosen_from_the_data(digits):
     assert choose_flips(either_way, Run()) == ("horizontal",)
 
 
+def test_few_validation_images_allow_only_the_horizontal_flip(digits):
+    def blind(x):
+        return torch.zeros(len(x), 10)
+
+    few = Dataset(digits.train, digits.validation[:40], digits.test, digits.labels)
+    assert len(choose_flips(digits, probe=blind)) == 3 and choose_flips(few, probe=blind) == ("horizontal",)
+
+
 def test_augmentation_that_hides_the_class_is_screened_out():
     labels = torch.arange(600) % 4
     noise = torch.randint(40, (600, 8, 8, 1))

@@ -6,7 +6,18 @@ from layer_cases import CASES
 
 from moelite.converters import FakeQuantModel, Grid, calibrate, fake_quantise
 from moelite.firmware_harness.runner import Model, to_int8
-from moelite.pipeline import Quantisation, Training, accuracy, make_backbone, quantise, to_inputs, train
+from moelite.pipeline import (
+    BuildError,
+    Quantisation,
+    Run,
+    Training,
+    accuracy,
+    make_backbone,
+    quantise,
+    to_inputs,
+    train,
+)
+from moelite.pipeline.fidelity import quantise_faithfully
 from moelite.pipeline.qat import QuantisationAware
 
 
@@ -58,3 +69,12 @@ def test_a_quantised_classifier_takes_pixels_and_keeps_its_accuracy(digits):
         100 * np.mean(quantised.simulate(x).argmax(1) == digits.test.labels.numpy())
         > accuracy(model, digits.test) - 1.5
     )
+
+
+def test_a_network_that_int8_destroys_is_trained_on_and_then_refused(digits, tmp_path):
+    model = train(make_backbone("plain", digits.shape, 10), digits, Training(epochs=5, batch_size=64))
+    settings, run = Quantisation(epochs=0.1, batch_size=16), Run(checkpoints=tmp_path)
+    quantise_faithfully("sound", {"float": model}, digits, settings, run, "cpu", Grid(0.1, 0))
+    with pytest.raises(BuildError, match=r"coarse loses \d+ points .* noisiest layer is"):
+        quantise_faithfully("coarse", {"float": model}, digits, settings, run, "cpu", Grid(1000.0, 0))
+    assert {path.stem for path in tmp_path.iterdir()} == {"sound.quantise", "coarse.quantise", "coarse.recover"}
