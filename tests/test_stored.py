@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import torch
 from bundles import read_json
+from PIL import Image
 
-from moelite.firmware_harness import Bundle, check, export, tune
+from moelite.firmware_harness import Bundle, check, export, predict, tune
 from moelite.firmware_harness.runner import to_pixels
 from moelite.pipeline import Recipe
 from moelite.pipeline.checkpoint import Checkpoint
@@ -42,3 +43,11 @@ def test_a_stored_checkpoint():
 def test_new_recipe_keys_do_not_change_what_checkpoints_are_matched_by():
     stored = read_json(STORED / "version_1" / "bundle" / "manifest.json")["recipe"]
     assert Recipe.model_validate(stored).model_dump(mode="json") == stored
+
+
+def test_the_example_gives_its_reports_figures_and_predicts(tmp_path):
+    bundle = shutil.copytree(STORED.parent.parent / "examples" / "cifar10", tmp_path / "bundle")
+    report, again = read_json(bundle / "report.json"), tune(bundle, max_macs="14M")
+    assert again["accuracy"] == report["accuracy"] >= 92.1 and again["mean_macs"] <= 14e6
+    Image.new("RGB", (64, 48), "skyblue").save(tmp_path / "sky.png")
+    assert predict(bundle, [tmp_path / "sky.png"])[0]["label"] in ("airplane", "bird", "ship")
