@@ -7,6 +7,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.ticker import LogLocator, NullFormatter
 from timing import microseconds_per_image, print_table
 
 from moelite.firmware_harness import Bundle, summary
@@ -81,6 +82,8 @@ def plot(rows, curves, title, path):
             panel.plot(*xy([rows[name]]), "sD^vPX<>p"[at % 9], color=f"C{1 + at % 9}", label=name)
         panel.plot(*xy([rows[OURS]]), "*", color="C0", markersize=14, label="ours")
         panel.set(xscale="log", xlabel=words)
+        panel.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
+        panel.xaxis.set_major_formatter(lambda value, _: short(value))
         panel.grid(alpha=0.3, which="both")
     panels[0].set(ylabel="test accuracy of the INT8 files (%)", title=title)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")

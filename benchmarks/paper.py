@@ -41,12 +41,12 @@ def show(folder, recipe):
     )
     rows = []
     for name, content in before.items():
-        old, new = (report["experts"][name]["stages"][stage] for stage in ("float", "int8"))
+        old, slim, new = (report["experts"][name]["stages"][stage] for stage in ("float", "pruned", "int8"))
         slow, fast = times[f"{name} before"], times[name]
         rows.append([
             name,
             f"{old['accuracy']:.2f} → {new['accuracy']:.2f}",
-            f"{short(old['macs'])} → {short(new['macs'])} (÷{old['macs'] / new['macs']:.1f})",
+            f"{short(old['macs'])} → {short(slim['macs'])} (÷{old['macs'] / slim['macs']:.1f})",
             f"{short(len(content), 'B')} → {short(new['bytes'], 'B')}",
             f"{duration(slow)} → {duration(fast)} (÷{slow / fast:.1f})",
             f"{report['use'][name]:.0%}",

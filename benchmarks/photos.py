@@ -9,6 +9,9 @@ from pathlib import Path
 
 from PIL import Image
 from timing import print_table, seconds
+from torch.utils.data import DataLoader
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import PILToTensor
 
 from moelite.pipeline import Run, Training, load_data, make_backbone, train
 
@@ -58,13 +61,18 @@ def scale(data, scratch, seed):
     def row(count):
         photos = folder_of(count, data, scratch)
         first, again = (seconds(lambda: load_data(photos)) for _ in range(2))
-        loaded = load_data(photos)
+        peer = DataLoader(ImageFolder(photos, PILToTensor()), 128, num_workers=os.cpu_count())
+        loaded, peers = load_data(photos), seconds(lambda: sum(1 for _ in peer))
         model = make_backbone("plain", loaded.shape, len(loaded.labels), width=8, depth=1, detailed=False)
         train(model, loaded, Training(epochs=0.05), Run(seed))  # to warm up
         epoch = seconds(lambda: train(model, loaded, Training(epochs=1), Run(seed)))
-        return [f"{count:,}", f"{first:.1f}", f"{again:.1f}", f"{epoch:.1f}", f"{1e6 * epoch / len(loaded.train):.0f}"]
+        times = [f"{value:.1f}" for value in (first, again, peers, epoch)]
+        return [f"{count:,}", *times, f"{1e6 * epoch / len(loaded.train):.0f}"]
 
-    print_table(["Photos", "First load (s)", "Again (s)", "Epoch (s)", "Per image (µs)"], [row(5_000), row(50_000)])
+    print_table(
+        ["Photos", "First load (s)", "Again (s)", "ImageFolder (s)", "Epoch (s)", "Per image (µs)"],
+        [row(5_000), row(50_000)],
+    )
 
 
 def memory(data, scratch, seed):

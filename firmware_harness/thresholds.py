@@ -96,10 +96,10 @@ class Dial:
         return max(found, key=lambda choice: choice.merit)
 
     def cascade(self, max_macs: float) -> Choice:
-        """The most accurate rule for the experts alone, from the cheapest, within a cost or as near as they come."""
+        """The most accurate rule for the experts alone, from the cheapest, within a cost if they can meet it."""
         macs = np.full(self._fixed.macs.shape, np.inf)
         macs[-1] = self._fixed.safe_macs[-1] - self._gate_macs  # at its last level the gate never answers
-        found = self._fixed.best(np.isfinite(macs) & (macs <= max(max_macs, macs.min())), self._fixed.merit)
+        found = self._fixed.best(np.isfinite(macs) & ((macs <= max_macs) | (macs.min() > max_macs)), self._fixed.merit)
         assert found is not None
         return found
 
