@@ -15,6 +15,10 @@ from moelite.firmware_harness.runner import BundleError
 MOST_INPUT_BYTES = 64_000_000
 
 
+def most_inputs(bytes_each: int) -> int:
+    return max(1, MOST_INPUT_BYTES // bytes_each)
+
+
 def to_npz(arrays: Mapping[str, Any]) -> bytes:
     file = io.BytesIO()
     np.savez(file, **arrays)
@@ -62,7 +66,7 @@ class Parity:
         return Parity(self.inputs[rows], labels, [file.rows(rows) for file in self.files])
 
     def to_bytes(self) -> bytes:
-        kept = self.at_most(max(1, MOST_INPUT_BYTES // self.inputs[0].nbytes))
+        kept = self.at_most(most_inputs(self.inputs[0].nbytes))
         arrays = {"inputs": kept.inputs} | ({} if kept.labels is None else {"labels": kept.labels})
         for place, file in enumerate(kept.files):
             arrays[f"{place}/slack"] = np.array(file.slack)

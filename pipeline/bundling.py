@@ -14,7 +14,7 @@ from moelite.firmware_harness import files
 from moelite.firmware_harness.evaluation import evaluate, score
 from moelite.firmware_harness.images import RESIZE
 from moelite.firmware_harness.outputs import Outputs, to_stored
-from moelite.firmware_harness.parity import MOST_INPUT_BYTES, Parity, spread
+from moelite.firmware_harness.parity import Parity, most_inputs, spread
 from moelite.firmware_harness.report import write_report
 from moelite.firmware_harness.routing import mixing_weights, routing_constants
 from moelite.firmware_harness.runner import NEVER, networks
@@ -54,7 +54,7 @@ def _write(
 ) -> list[Tested]:
     """The files that every bundle has."""
     affordable = max(FEWEST_PARITY_IMAGES, int(MOST_PARITY_MACS / sum(n.quantised.macs for n in everyone)))
-    kept = spread(len(job.data.test), min(affordable, max(1, MOST_INPUT_BYTES // math.prod(job.data.shape))))
+    kept = spread(len(job.data.test), min(affordable, most_inputs(math.prod(job.data.shape))))
     tested = [network.tested(job.data, kept) for network in everyone]
     parity = Parity(parity_inputs(job.data, kept), job.data.test.labels.numpy()[kept], [t.expected for t in tested])
     manifest["sha256"] = {name: hashlib.sha256(content).hexdigest() for name, content in models.items()}

@@ -6,6 +6,7 @@ import numpy as np
 from torch import nn
 
 from moelite.converters import Grid, Profile, layer_noise
+from moelite.firmware_harness.summary import NOTABLE_LOSS
 from moelite.pipeline.data import Dataset, to_inputs
 from moelite.pipeline.errors import BuildError
 from moelite.pipeline.qat import quantise
@@ -14,7 +15,7 @@ from moelite.pipeline.records import NOISE_IMAGES, Network
 from moelite.pipeline.training import Run, batch_size_for, predict_logits
 
 JUDGING_IMAGES = 500
-NOTABLE_LOSS, REFUSED_LOSS = 3, 10  # points of validation accuracy
+REFUSED_LOSS = 10  # points of validation accuracy
 RECOVERY_STEPS, RECOVERY_FACTOR = 160, 3
 
 
